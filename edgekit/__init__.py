@@ -1,0 +1,44 @@
+"""Find out why a model is right on the desktop and wrong on the device."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from edgekit.diagnose.audit import audit
+    from edgekit.diagnose.check import check
+    from edgekit.diagnose.encode import encode
+    from edgekit.diagnose.explain import explain
+    from edgekit.diagnose.locate import locate
+    from edgekit.diagnose.replay import replay
+    from edgekit.diagnose.triage import triage
+    from edgekit.evidence.tensors import load
+    from edgekit.report import Finding, InputError, Report
+
+__all__ = [
+    "Finding",
+    "InputError",
+    "Report",
+    "audit",
+    "check",
+    "encode",
+    "explain",
+    "load",
+    "locate",
+    "replay",
+    "triage",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Import a tool on first use, so that a command pays only for what it runs."""
+    if name not in __all__:
+        raise AttributeError(f"module 'edgekit' has no attribute {name!r}")
+    if name[0].isupper():
+        home = "report"
+    else:
+        home = "evidence.tensors" if name == "load" else f"diagnose.{name}"
+    return getattr(import_module(f"edgekit.{home}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The tools. Each takes evidence and returns a Report."""

@@ -1,0 +1,1 @@
+"""The fault catalogue: what each fault does to good data."""

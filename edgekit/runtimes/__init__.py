@@ -1,0 +1,1 @@
+"""Native runtimes, each run in a child process that may crash."""

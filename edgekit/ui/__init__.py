@@ -1,0 +1,1 @@
+"""Figures and widgets. Nothing else imports matplotlib or ipywidgets."""

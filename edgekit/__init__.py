@@ -1,5 +1,6 @@
 """Find out why a model is right on the desktop and wrong on the device."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,9 @@ __all__ = [
     "replay",
     "triage",
 ]
+
+# onnxruntime reads this on import; without it, it uploads details of each model that it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> Any:

@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+import edgekit  # noqa: F401 - turns onnxruntime's telemetry off before a test imports it
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.register_profile("long", max_examples=5000, deadline=None, database=None)
 settings.load_profile("seeded")

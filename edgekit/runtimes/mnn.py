@@ -1,0 +1,31 @@
+"""MNN's converter and runtime, in a child process."""
+
+from typing import Literal
+
+import onnx
+
+from edgekit.runtimes.child import DEFAULT_TIMEOUT, Outcome, Tensors, run_worker
+from edgekit.runtimes.environments import Environment, environment
+
+Api = Literal["session", "module"]
+
+
+def run(
+    model: onnx.ModelProto,
+    inputs: Tensors,
+    *,
+    api: Api = "session",
+    unchecked: bool = False,
+    where: Environment | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Outcome:
+    """Convert and run a model. `unchecked` reads each output's host pointer even if it is null."""
+    outputs = [output.name for output in model.graph.output]
+    return run_worker(
+        "run_mnn",
+        where or environment("mnn"),
+        inputs=inputs,
+        files={"model.onnx": model.SerializeToString()},
+        options={"outputs": outputs, "api": api, "unchecked": unchecked},
+        timeout=timeout,
+    )

@@ -1,0 +1,110 @@
+"""A command that may crash or hang, in a scratch folder, with nothing left behind."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgekit import progress
+
+_SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
+_WINDOWS_FAULTS = {0xC0000005: "SIGSEGV", 0xC000001D: "SIGILL", 0xC0000409: "SIGABRT"}
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a command ended, and everything that it printed."""
+
+    status: int | None
+    """None after a timeout."""
+    log: str
+    seconds: float
+
+    @property
+    def timed_out(self) -> bool:
+        return self.status is None
+
+    @property
+    def signal(self) -> str | None:
+        if self.status is not None and self.status < 0:
+            return signal.Signals(-self.status).name
+        return _WINDOWS_FAULTS.get(self.status or 0)
+
+    def __str__(self) -> str:
+        if self.timed_out:
+            return f"stopped after {self.seconds:.0f} s without an answer"
+        return f"killed by {self.signal}" if self.signal else f"exit status {self.status}"
+
+
+@contextmanager
+def scratch(parent: Path | None = None) -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix="edgekit-", dir=parent))
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def supervised(
+    command: Sequence[str | Path],
+    folder: Path,
+    timeout: float,
+    variables: Mapping[str, str] | None = None,
+) -> Iterator[Ending]:
+    """Run `command` in `folder`. Read its files inside the block: the folder goes with it."""
+    start = time.monotonic()
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(
+            [sys.executable, "-I", "-S", _SUPERVISOR, folder, *command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            bufsize=0,
+            env={**os.environ, "TMPDIR": str(folder), **(variables or {})},
+            start_new_session=True,
+        ) as supervisor,
+    ):
+        try:
+            status = _status(supervisor, start + timeout)
+            log.seek(0)
+            yield Ending(status, log.read().decode(errors="replace"), time.monotonic() - start)
+        finally:
+            _stop(supervisor)
+
+
+def _status(supervisor: "subprocess.Popen[bytes]", deadline: float) -> int | None:
+    lines: list[bytes] = []
+    pipe = supervisor.stdout
+    assert pipe is not None
+    # A thread, because Windows cannot wait on a pipe with a timeout.
+    reader = threading.Thread(target=lambda: lines.append(pipe.read(32)), daemon=True)
+    reader.start()
+    while not lines and time.monotonic() < deadline:
+        progress.pulse()
+        reader.join(0.05)
+    if not lines:
+        return None
+    return int(lines[0]) if lines[0] else supervisor.wait()
+
+
+def _stop(supervisor: "subprocess.Popen[bytes]") -> None:
+    assert supervisor.stdin is not None
+    supervisor.stdin.close()
+    try:
+        with suppress(subprocess.TimeoutExpired):
+            supervisor.wait(timeout=10)
+    finally:
+        # Covers a supervisor that was itself killed and left its command running.
+        if sys.platform != "win32":
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(supervisor.pid, signal.SIGKILL)

@@ -1,0 +1,99 @@
+"""Convert model.onnx with MNN and run it through the Session or the Module API.
+
+`MNN.tools` uploads telemetry, so the converter is called through `_tools`, which does not.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from pathlib import Path
+from typing import Any
+
+import _tools
+import job
+import MNN
+import numpy as np
+
+
+def convert() -> None:
+    job.tell(version=MNN.version(), stage="convert")
+    # The return value is True whatever happens.
+    _tools.mnnconvert(["mnn", "-f", "ONNX", "--modelFile", "model.onnx", "--MNNModel", "model.mnn"])
+    if not Path("model.mnn").exists():
+        raise SystemExit("MNN's converter wrote no model")
+
+
+def narrowed(tensor: Any) -> Any:
+    """MNN computes in 32 bits."""
+    return np.ascontiguousarray(tensor, np.float32 if tensor.dtype.kind == "f" else np.int32)
+
+
+def run_session(inputs: dict[str, Any], options: dict[str, Any]) -> None:
+    interpreter = MNN.Interpreter("model.mnn")
+    session = interpreter.createSession({})
+    job.tell(stage="run")
+    for name, tensor in inputs.items():
+        target = interpreter.getSessionInput(session, name)
+        if tuple(target.getShape()) != tensor.shape:
+            interpreter.resizeTensor(target, tensor.shape)
+            interpreter.resizeSession(session)
+    for name, tensor in inputs.items():
+        interpreter.getSessionInput(session, name).copyFrom(host_tensor(narrowed(tensor)))
+    job.tell(return_code=interpreter.runSession(session))
+    for name in options["outputs"]:
+        read_output(name, interpreter.getSessionOutput(session, name), options["unchecked"])
+
+
+def host_tensor(array: Any) -> Any:
+    kind = MNN.Halide_Type_Float if array.dtype.kind == "f" else MNN.Halide_Type_Int
+    return MNN.Tensor(array.shape, kind, array, MNN.Tensor_DimensionType_Caffe)
+
+
+def host_address(tensor: Any) -> int:
+    """What `Tensor::host<T>()` returns in C++."""
+    try:
+        capsule = tensor.getHost()
+    except ValueError:  # Python cannot wrap a null pointer.
+        return 0
+    pointer_in = ctypes.pythonapi.PyCapsule_GetPointer
+    pointer_in.restype, pointer_in.argtypes = ctypes.c_size_t, [ctypes.py_object, ctypes.c_char_p]
+    return int(pointer_in(capsule, None))
+
+
+def read_output(name: str, tensor: Any, unchecked: bool) -> None:
+    address = host_address(tensor)
+    job.tell(output_shape=list(tensor.getShape()), host=address)
+    if unchecked:
+        print(f"host<int>()[0] at {address:#x} ...")
+        print(ctypes.c_int32.from_address(address).value)
+    if address:
+        copy = host_tensor(narrowed(np.zeros_like(tensor.getNumpyData())))
+        tensor.copyToHostTensor(copy)  # Undoes the NC4HW4 packing.
+        job.deliver(name, copy.getNumpyData().copy())
+
+
+def run_module(inputs: dict[str, Any], options: dict[str, Any]) -> None:
+    module = MNN.nn.load_module_from_file("model.mnn", list(inputs), options["outputs"])
+    job.tell(stage="run")
+    results = module.forward([variable(narrowed(tensor)) for tensor in inputs.values()])
+    for index, result in enumerate(results):  # A failed forward returns no results.
+        job.deliver(
+            options["outputs"][index], MNN.expr.convert(result, MNN.expr.NCHW).read().copy()
+        )
+
+
+def variable(array: Any) -> Any:
+    kind = MNN.expr.float if array.dtype.kind == "f" else MNN.expr.int
+    return MNN.expr.const(array, list(array.shape), MNN.expr.NCHW, kind)
+
+
+def main() -> None:
+    inputs, options = job.receive()
+    convert()
+    job.tell(stage="load")
+    {"session": run_session, "module": run_module}[options["api"]](inputs, options)
+    job.tell(stage="done")
+
+
+if __name__ == "__main__":
+    main()

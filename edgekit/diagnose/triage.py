@@ -1,0 +1,169 @@
+"""What does this crash or converter log mean?"""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from edgekit.diagnose import triage_messages, triage_text
+from edgekit.diagnose.triage_crash import crash_finding
+from edgekit.diagnose.triage_messages import Message, Sighting, sightings
+from edgekit.diagnose.triage_sizes import factor
+from edgekit.evidence import crash
+from edgekit.evidence.sources import read_text
+from edgekit.report import Finding, InputError, Report
+
+LESSONS = {
+    1: "01_async_staleness",
+    2: "02_cache_incoherence",
+    3: "03_gridsample_out_of_bounds",
+    4: "04_opset_null_output",
+    5: "05_raw_input_encoding",
+}
+_LESSON_OF_CRASH = {"null-pointer": 4, "bad-address": 3}
+_ABOUT_A_NODE = {"unsupported-op", "null-output", "wrong-node"}
+_ALARMS = (
+    *("error", "fail", "failed", "fatal", "exception", "traceback", "invalid", "unsupported"),
+    *("not support", "cannot", "can't", "could not", "unable", "mismatch", "not found", "wrong"),
+    *("killed", "crash", "abort", "assert", "timeout", "timed out", "denied", "错误", "失败"),
+)
+_ALARM = re.compile("|".join(_ALARMS) + r"|\bnan\b|(?-i:^E[ /]|\[E[\]:])", re.I | re.M)
+_MOST_CRASHES = 10
+_MOST_LINES = 5
+_GLANCE = 2**15
+
+
+def triage(log: Any) -> Report:
+    """Explain a tombstone, a debugger's backtrace, or the log of a converter or runtime.
+
+    `log` is a path, pasted text, bytes, or "-" for standard input.
+    """
+    whole = read_text(log)
+    if not whole or whole.isspace():
+        raise InputError("the log is empty")
+    clues = [*triage_messages.clues(), *crash.CLUES, *_ALARMS]
+    text = triage_text.undressed(triage_text.excerpt(whole, clues))
+    seen = sightings(text)
+    harmless = [sighting for sighting in seen if _is_harmless(sighting, text)]
+    faults = [sighting for sighting in seen if not _is_harmless(sighting, text)]
+    findings = _crash_findings(text) + _message_findings(faults, text)
+    report = Report(tool="triage", verdict="fault", summary="", findings=findings)
+    report.sources = {"log": log}
+    report.notes = list(dict.fromkeys(f"Harmless: {_meaning(each)}" for each in harmless))
+    if findings:
+        _conclude_fault(report)
+    else:
+        _conclude_without_fault(report, _unknown_errors(text, seen), known=bool(harmless))
+    return report
+
+
+def looks_like_log(text: str) -> bool:
+    """Whether either end of `text` has a crash, a known message or a line that reports an error."""
+    ends = text if len(text) < 2 * _GLANCE else text[:_GLANCE] + "\n" + text[-_GLANCE:]
+    ends = triage_text.undressed(ends)
+    if any(match[0].lower() != "nan" for match in _ALARM.finditer(ends)):
+        return True
+    return bool(sightings(ends) or crash.read_crashes(ends))
+
+
+def _is_harmless(sighting: Sighting, text: str) -> bool:
+    success = sighting.message.harmless_before
+    return sighting.message.kind == "harmless" or bool(
+        success and text.find(success, sighting.end) >= 0
+    )
+
+
+def _crash_findings(text: str) -> list[Finding]:
+    crashes = crash.read_crashes(text)[:_MOST_CRASHES]
+    findings = [crash_finding(each) for each in crashes]
+    for finding in findings:
+        finding.evidence["lesson"] = LESSONS.get(_LESSON_OF_CRASH.get(finding.kind, 0))
+    tops = "\n".join(str(frame) for each in crashes for frame in each.frames[:8])
+    return findings + _message_findings(sightings(tops, of_frames=True), tops)
+
+
+def _message_findings(seen: list[Sighting], text: str) -> list[Finding]:
+    """One finding for each message, and for each operator that it names; causes come first."""
+    first: dict[tuple[int, Any], Sighting] = {}
+    for sighting in seen:
+        for each in _one_per_operator(sighting):
+            operator = each.fields.get("op_type") if each.message.kind == "unsupported-op" else None
+            first.setdefault((id(each.message), operator), each)
+    ranked = sorted(first.values(), key=lambda sighting: _rank(sighting.message))
+    return [_message_finding(sighting, text) for sighting in ranked]
+
+
+def _rank(message: Message) -> tuple[bool, bool]:
+    return message.role == "consequence", message.certainty == "possible"
+
+
+def _one_per_operator(sighting: Sighting) -> list[Sighting]:
+    if "op_types" not in sighting.fields:
+        return [sighting]
+    names = re.findall(r"(?:\w+::)?(\w+)", sighting.fields["op_types"])
+    return [replace(sighting, fields={"op_type": name}) for name in names] or [sighting]
+
+
+def _message_finding(sighting: Sighting, text: str) -> Finding:
+    message, summary = sighting.message, _meaning(sighting)
+    evidence: dict[str, Any] = {}
+    if message.kind in _ABOUT_A_NODE:
+        evidence |= dict.fromkeys(("node", "op_type", "tensor"))
+    evidence |= message.evidence | sighting.fields
+    if {"given_bytes", "wanted_bytes"} <= evidence.keys():
+        sentence, factors = factor(evidence["given_bytes"], evidence["wanted_bytes"])
+        summary, evidence = f"{summary} {sentence}", evidence | factors
+    evidence |= {"runtime": message.runtime, "line": _line_at(text, sighting.start)}
+    if message.lesson:
+        evidence["lesson"] = LESSONS[message.lesson]
+    return Finding(message.kind, message.certainty, summary, evidence, message.fix)
+
+
+def _meaning(sighting: Sighting) -> str:
+    """The message's sentence; a part in [[...]] is left out if the log lacks its fields."""
+
+    def filled(part: str) -> str:
+        names = re.findall(r"\{(\w+)\}", part)
+        return part.format_map(sighting.fields) if set(names) <= sighting.fields.keys() else ""
+
+    return "".join(map(filled, re.split(r"\[\[|\]\]", sighting.message.means)))
+
+
+def _line_at(text: str, position: int) -> str:
+    before = text[max(position - 120, 0) : position].rpartition("\n")[2]
+    return (before + text[position : position + 240].partition("\n")[0]).strip()
+
+
+def _unknown_errors(text: str, seen: list[Sighting]) -> list[str]:
+    known = {text.rfind("\n", 0, sighting.start) for sighting in seen}
+    lines: dict[str, None] = {}
+    for alarm in _ALARM.finditer(text):
+        if text.rfind("\n", 0, alarm.start()) not in known:
+            lines[_line_at(text, alarm.start())] = None
+        if len(lines) == _MOST_LINES:
+            break
+    return list(lines)
+
+
+def _conclude_fault(report: Report) -> None:
+    first = report.findings[0]
+    report.summary = first.summary
+    causes = [finding for finding in report.findings if "line" in finding.evidence]
+    if causes and causes[0] is not first:
+        report.summary += f" The log also shows: {causes[0].summary}"
+    lessons = dict.fromkeys(finding.evidence.get("lesson") for finding in report.findings)
+    report.facts["lessons"] = [lesson for lesson in lessons if lesson]
+    report.notes += [f"Lesson {name} covers such a fault." for name in report.facts["lessons"]]
+
+
+def _conclude_without_fault(report: Report, errors: list[str], *, known: bool) -> None:
+    if known and not errors:
+        report.verdict, report.summary = "clean", "The log has only messages that are harmless."
+        report.notes.append("A log cannot show that the values are right; `edgekit explain` can.")
+        return
+    report.verdict, report.summary = "unexplained", "The log has no crash or fault that is known."
+    report.facts["unknown_errors"] = errors
+    report.notes += [f"Not recognised: {line}" for line in errors]
+    report.notes.append(
+        "Next: capture everything from the loading of the model on, standard output included, or "
+        "try the model alone with `edgekit locate MODEL --runtime NAME`."
+    )

@@ -1,0 +1,110 @@
+"""What a crash's signal, address and first telling frame say about its cause."""
+
+import re
+
+from edgekit.evidence.crash import Crash
+from edgekit.report import Certainty, Finding
+
+_NULL_PAGE = 4096
+_MISALIGNED = {"BUS_ADRALN", "EXC_ARM_DA_ALIGN", "illegal alignment"}
+# With these codes the address is not that of an access: x86 reports 0 for any protection fault.
+_NO_REAL_ADDRESS = {"SI_KERNEL", "SI_TKILL", "SI_USER", "SI_QUEUE", "EXC_I386_GPFLT"}
+_RUNTIME = re.compile(r"ncnn|MNN|rknn|tidl|onnxruntime|tensorflowlite|tflite|nvinfer", re.I)
+
+_FIXES = {
+    "null-pointer": (
+        "Check each result on the way to this line: loading, creating the session, running, and "
+        "the output tensor and its data pointer. MNN leaves host<T>() null when runSession fails; "
+        "ncnn leaves the Mat empty when extract fails. `edgekit check MODEL` finds the usual causes."
+    ),
+    "bad-address": (
+        "Compare the size and type of each buffer with the model's, and see that it outlives the "
+        "call. Then run with AddressSanitizer, or try the model alone: "
+        "`edgekit locate MODEL --runtime NAME`."
+    ),
+    "misaligned": (
+        "Keep the model and tensor buffers 16-byte aligned: copy a model out of an asset or a byte "
+        "array into aligned memory, and do not cast an odd offset to float*."
+    ),
+    "abort": "The reason is usually printed just above the crash: keep those lines in the paste.",
+    "illegal-instruction": (
+        "Build for this processor: turn off extensions that it lacks (AVX2, fp16, dotprod, i8mm). "
+        "If it has them, look for a non-void function that ends without `return`, or a failed "
+        "assertion: compilers emit a trap for both."
+    ),
+    "crash": "Paste the line that names the signal too, and the lines just above it.",
+}
+
+
+def crash_finding(crash: Crash) -> Finding:
+    kind, certainty, cause = _cause(crash)
+    frame = crash.telling_frame
+    evidence = {
+        "signal": crash.signal,
+        "fault_address": crash.address,
+        "library": frame and frame.library,
+        "function": frame and frame.function,
+        "code": crash.code,
+    }
+    if crash.frames:
+        evidence["frames"] = [str(frame) for frame in crash.frames[:8]]
+    if crash.remark:
+        evidence["message"] = crash.remark
+    where = f" at {crash.address:#x}" if crash.address is not None else ""
+    where += f" in {frame}" if frame else ""
+    summary = f"{crash.signal or 'A crash'}{where}: {cause}{_circumstances(crash, kind)}."
+    return Finding(kind, certainty, summary, evidence, _FIXES[kind])
+
+
+def _cause(crash: Crash) -> tuple[str, Certainty, str]:
+    address = None if crash.code in _NO_REAL_ADDRESS else crash.address
+    if crash.code in _MISALIGNED:
+        return "misaligned", "likely", "an access that needs an aligned address did not get one"
+    match crash.signal:
+        case "SIGSEGV" if address is not None and address < _NULL_PAGE:
+            member = f", {address} bytes into the object or array" if address else ""
+            return "null-pointer", "likely", f"a null pointer was used{member}"
+        case "SIGSEGV" if address is None and "null pointer" in (crash.remark or ""):
+            return "null-pointer", "likely", "a null pointer was used"
+        case "SIGSEGV" if address is None:
+            return "bad-address", "possible", "an invalid access, at an address that is not shown"
+        case "SIGSEGV" if crash.code == "SEGV_ACCERR":
+            return "bad-address", "likely", "protected memory was touched, as just past a buffer"
+        case "SIGSEGV":
+            return "bad-address", "likely", "an index out of bounds, or memory already freed"
+        case "SIGBUS" if crash.code is None and (address is None or address % 4):
+            return (
+                "misaligned",
+                "possible",
+                "a misaligned access, or a mapped file that is cut short",
+            )
+        case "SIGBUS":
+            return "bad-address", "likely", "a mapped file or device buffer was read past its end"
+        case "SIGABRT":
+            return "abort", "likely", f"the program stopped itself{_quoted(crash.remark)}"
+        case "SIGTRAP":
+            return "abort", "possible", "a failed check, or a function that ends without `return`"
+        case "SIGILL":
+            return "illegal-instruction", "likely", "the processor refused an instruction"
+        case "SIGFPE":
+            return "abort", "likely", "an integer was divided by zero, often an empty dimension"
+    if any((frame.function or "").endswith("abort") for frame in crash.frames):
+        return "abort", "likely", "the program stopped itself"
+    return "crash", "possible", "the log has a backtrace, but does not name the signal"
+
+
+def _quoted(remark: str | None) -> str:
+    return f' with "{remark}"' if remark else ""
+
+
+def _circumstances(crash: Crash, kind: str) -> str:
+    if kind not in ("null-pointer", "bad-address") or not crash.frames:
+        return ""
+    top, telling = crash.frames[0], crash.telling_frame
+    if top.number == 0 and not top.known:
+        return "; the top frame is in no library, so the bad pointer was probably called"
+    if top is not telling:
+        return f"; the access itself was made by {top}"
+    if kind == "null-pointer" and not any(_RUNTIME.search(str(frame)) for frame in crash.frames):
+        return "; no runtime is on the stack, so it may be an output that a failed run left null"
+    return ""

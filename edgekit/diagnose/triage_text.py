@@ -1,0 +1,87 @@
+"""Make a log readable: cut a long one down to the parts that matter, and undo its dressing."""
+
+import html
+import re
+import string
+from collections import Counter
+from collections.abc import Iterable
+from itertools import pairwise
+
+from edgekit import progress
+from edgekit.evidence.logcat import strip_prefix, strip_prefixes
+
+READ_WHOLE = 2**18
+"""Logs of up to this many characters are read in full."""
+
+_BLOCK = 2**14
+_BLOCKS_PER_CLUE = 8
+_VARYING = string.hexdigits.encode() + b" -"
+_TO_WORDS = bytes(
+    ord(chr(byte).lower()) if chr(byte) in string.ascii_letters else byte if byte > 127 else 32
+    for byte in range(256)
+)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+def words(text: str) -> list[bytes]:
+    return text.encode(errors="replace").translate(_TO_WORDS).split()
+
+
+def excerpt(text: str, clues: Iterable[str]) -> str:
+    """The blocks of a long log where all the words of a clue stand, with their neighbours.
+
+    Most lines of a long log repeat earlier ones but for their numbers, and are skipped cheaply.
+    """
+    if len(text) <= READ_WHOLE:
+        return text
+    wanted = Counter({frozenset(words(clue)): _BLOCKS_PER_CLUE for clue in clues})
+    starts = [0, *(_line_end(text, at) for at in range(_BLOCK, len(text), _BLOCK)), len(text)]
+    blocks = list(pairwise(starts))
+    seen: set[bytes] = set()
+    kept: set[int] = set()
+    for index in progress.track(range(len(blocks)), "Reading the log"):
+        start, end = blocks[index]
+        vocabulary = _words_of_new_lines(text[start:end], seen)
+        if met := vocabulary and [clue for clue in wanted if clue <= vocabulary]:
+            kept |= {max(index - 1, 0), index, min(index + 1, len(blocks) - 1)}
+            wanted -= Counter(met)
+    return "".join(text[slice(*blocks[index])] for index in sorted(kept))
+
+
+def _line_end(text: str, at: int) -> int:
+    return text.find("\n", at, at + _BLOCK // 2) + 1 or at
+
+
+def _words_of_new_lines(block: str, seen: set[bytes]) -> set[bytes]:
+    raw = _COLOUR.sub("", block).encode(errors="replace")
+    shapes = raw.translate(None, _VARYING).split(b"\n")
+    new = set(shapes) - seen
+    if not new:
+        return set()
+    seen.update(new)
+    lines = dict(zip(shapes, raw.split(b"\n"), strict=True))
+    return set(b" ".join(lines[shape] for shape in new).translate(_TO_WORDS).split())
+
+
+def undressed(text: str) -> str:
+    """Without colours, HTML escapes, a terminal's wrapping and line prefixes."""
+    text = re.sub(r"&(?:lt|gt|quot|amp|nbsp|#39);", lambda match: html.unescape(match[0]), text)
+    text = _COLOUR.sub("", text).replace("\xa0", " ").replace("’", "'")
+    return strip_prefixes(_rejoined(text.splitlines()))
+
+
+def _rejoined(lines: list[str]) -> str:
+    """Rejoin the lines that a terminal cut at its width, which several different lines reach."""
+    width = max(map(len, lines), default=0)
+    cut = {
+        index
+        for index, (line, following) in enumerate(pairwise(lines))
+        if len(line) == width >= 40 and not _starts_record(following, line)
+    }
+    if len({tuple(words(lines[index])) for index in cut}) < 2:
+        cut.clear()
+    return "".join(line if index in cut else line + "\n" for index, line in enumerate(lines))
+
+
+def _starts_record(line: str, before: str) -> bool:
+    return line[:6] == before[:6] or strip_prefix(line).strip() != line.strip()

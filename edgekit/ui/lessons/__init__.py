@@ -1,0 +1,1 @@
+"""The figures and the panel of each lesson."""

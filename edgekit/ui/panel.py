@@ -1,0 +1,92 @@
+"""Controls that drive an experiment and redraw its scene."""
+
+import base64
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import ipywidgets as widgets
+
+from edgekit import progress
+from edgekit.report import InputError
+from edgekit.ui import controls
+from edgekit.ui.scene import Scene
+
+
+class View:
+    """One scene with its caption. With a `button`, the experiment waits for a click."""
+
+    def __init__(
+        self, scene: type[Scene[Any]], experiment: Callable[[Any], Any], button: str = ""
+    ) -> None:
+        self.scene_type, self.experiment = scene, experiment
+        self.scene: Scene[Any] | None = None
+        self.settings: Callable[[], Any] = dict
+        self.image = widgets.Image(format="jpeg", layout={"max_width": "100%", "display": "none"})
+        self.caption = widgets.HTML(layout={"min_height": "42px"})
+        self.button = controls.button(button, self._clicked, primary=True) if button else None
+        parts = filter(None, [self.button, self.caption, self.image])
+        self.box = widgets.VBox(list(parts), layout={"align_items": "flex-start"})
+
+    def changed(self) -> None:
+        if self.button:
+            self._fade(f"The settings have changed. Press “{self.button.description}”.")
+        else:
+            self.run()
+
+    def run(self) -> None:
+        try:
+            result = self.experiment(self.settings())
+        except InputError as error:
+            self._fade(str(error), problem=True)
+            return
+        if self.scene is None:
+            self.scene = self.scene_type(result)
+        self.caption.value = controls.sentence(self.scene.show(result))
+        self.image.value = self.scene.jpeg()
+        self.image.layout.display = self.image.layout.visibility = None
+
+    def _clicked(self) -> None:
+        assert self.button is not None
+        self.button.disabled = True
+        try:
+            with progress.listening(lambda message: self._fade(message) if message else None):
+                progress.say("Running in a child process ...")
+                self.run()
+        finally:
+            self.button.disabled = False
+
+    def _fade(self, reason: str, problem: bool = False) -> None:
+        """Hide a picture that no longer matches the controls, but keep its place on the page."""
+        self.caption.value = controls.sentence(reason, problem=problem)
+        self.image.layout.visibility = "hidden"
+
+
+class Panel:
+    """`settings` is called with each control's value, under the control's name."""
+
+    def __init__(
+        self, settings: Callable[..., Any], knobs: Mapping[str, Any], views: Sequence[View]
+    ) -> None:
+        self.knobs, self.views = knobs, views
+        self.box = widgets.VBox([controls.row(knobs.values()), *(view.box for view in views)])
+        for view in views:
+            view.settings = lambda: settings(**{name: knob.value for name, knob in knobs.items()})
+            view.run()
+        for knob in knobs.values():
+            knob.observe(self._changed, "value")
+
+    def _changed(self, _: Any) -> None:
+        for view in self.views:
+            view.changed()
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        drawn = [view.scene for view in self.views if view.scene]
+        return live_or_still(self.box, drawn[-1] if drawn else None)
+
+
+def live_or_still(box: Any, still: Scene[Any] | None) -> dict[str, Any]:
+    """The widget, with a picture for readers who have no kernel."""
+    bundle = {**box._repr_mimebundle_(), "text/plain": "Run this cell to get the controls."}
+    if still:
+        bundle["image/png"] = base64.b64encode(still.png()).decode()
+    return bundle

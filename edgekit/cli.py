@@ -1,16 +1,43 @@
 """The `edgekit` command. A tool is imported only when it is asked for."""
 
 import argparse
+import io
 import json
+import os
+import re
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 import edgekit
 from edgekit.report import InputError, Report, printable
 
+_ENCODE_OPTIONS = {
+    "--config": "a TIDL config, which supplies the options that are not given",
+    "--attributes": "an RKNN attribute line or a log that has one, likewise",
+    "--dtype": "of the file, as in uint8",
+    "--scale": "real = (code - zero point) x scale",
+    "--quant-factor": "1 / scale, as in TIDL",
+    "--zero-point": "the code of the real value 0",
+    "--layout": "of the file: NCHW, NHWC, NC4HW4 or NC1HWC2",
+    "--block": "channels in each pack of NC1HWC2",
+    "--row-stride": "elements from one row to the next",
+    "--channel-order": "BGR swaps the source's first and third channels",
+    "--mean": "subtracted first; one number, or one for each channel",
+    "--std": "divided by next, likewise",
+    "--shape": "of a raw or flat source",
+    "--source-dtype": "of a raw source",
+    "--source-layout": "NCHW or NHWC, where the source's shape does not show it",
+}
+
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        # So that a paste such as "-0.5,0.25" is a value, not an unknown flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see `{self.prog} --help`)")
 
@@ -69,8 +96,10 @@ def _parser() -> argparse.ArgumentParser:
     tool("triage", "what does this crash or converter log mean?").add_argument("log")
 
     encode = tool("encode", "write the raw file that the device expects")
-    encode.add_argument("tensor", metavar="source")
+    encode.add_argument("tensor", metavar="source", help="an array, an image or a paste")
     encode.add_argument("out")
+    for flag, meaning in _ENCODE_OPTIONS.items():
+        encode.add_argument(flag, help=meaning)
     return parser
 
 
@@ -78,23 +107,42 @@ def _diagnose(words: Sequence[str]) -> int:
     arguments = vars(_parser().parse_args(words))
     tool, as_json, page = (arguments.pop(key) for key in ("tool", "json", "html"))
     overwrite = arguments["overwrite"] if tool == "encode" else arguments.pop("overwrite")
+    if page:
+        _refuse_unwritable(Path(page).expanduser(), overwrite)
     report: Report = getattr(edgekit, tool)(**arguments)
-    print(json.dumps(report.to_dict(), indent=1) if as_json else report)
+    try:
+        print(json.dumps(report.to_dict(), indent=1) if as_json else report, flush=True)
+    except OSError as error:
+        # Python flushes again on exit, and would complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # `| head` has seen enough.
+            raise InputError(f"cannot print the report: {error.strerror}") from None
     if page:
         report.save_html(page, overwrite=overwrite)
     return 0 if report.verdict == "clean" else 1
 
 
+def _refuse_unwritable(page: Path, overwrite: bool) -> None:
+    """Before the work, which may take minutes."""
+    if page.is_dir() or not page.parent.is_dir():
+        raise InputError(f"cannot write {page}: it is a folder, or its folder is missing")
+    if page.exists() and not overwrite:
+        raise InputError(f"{page} exists; choose another name, or pass --overwrite")
+
+
 def main(words: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if words is None else words
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if words and words[0] == "lab":
             from edgekit.lab import launch
 
             return launch(words[1:])
         return _diagnose(words)
-    except InputError as error:
-        print("edgekit:", printable(" ".join(str(error).splitlines())), file=sys.stderr)
+    except (InputError, OSError, MemoryError) as error:
+        cause = f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)
+        print("edgekit:", printable(" ".join(cause.splitlines())), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

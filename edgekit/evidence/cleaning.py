@@ -1,0 +1,102 @@
+"""Undo what forums, loggers, locales and C libraries do to printed numbers."""
+
+import re
+import unicodedata
+
+from edgekit.evidence.logcat import strip_prefixes
+from edgekit.evidence.printed import ARRAY
+from edgekit.report import InputError
+
+# Each pattern runs only if the text holds its hint, which keeps a large paste fast.
+_RESPELLINGS = [
+    ("**", r"\*\*", ""),
+    ("`", r"(?m)^ *```\w*|`", ""),
+    ('"', r'"([-+]?\d+),(\d+(?:[eE][-+]?\d+)?)"', r"\1.\2"),
+    ('"', r'"', ""),
+    ("np.", r"np\.(?:float|u?int)\d+\(([^()\n]*)\)", r"\1"),
+    ("(", r"\b(array|[tT]ensor)\(([-+]?[\d.]+(?:e[-+]?\d+)?)(?=[,)])", r"\1: \2 ("),
+    ("nan(", r"nan\(s?(?:ind|nan)\)", "nan"),
+    (".#", r"1\.#INF\d*", "inf"),
+    (".#", r"1\.#(?:IND|[QS]NAN)\d*", "nan"),
+    ("f,", r"(\.\d*(?:e[-+]?\d+)?)f\b", r"\1"),
+    ("True", r"(?<=[\[ ])True(?=[\], ]*[\]TF\n])(?<!= True)", "1"),
+    ("False", r"(?<=[\[ ])False(?=[\], ]*[\]TF\n\d])(?<!= False)", "0"),
+    ("..", r"(?:, ?,)? ?(?:\.{3,} ?[^\W\d][^\n\d.,]{0,20}\d+[^\n\d.,]{0,20}\.{3,})", " ... "),
+    ("..", r"(?<![^\W\d])\.{3,}", " ... "),
+    (":", r"\d{4}[-/]\d\d?[-/]\d\d?[ T]+\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?", ""),
+    (":", r"\d\d:\d\d:\d\d(?:\.\d+)?", ""),
+    ("n_elems", r"(?m)^.*n_elems.*", "RKNN attributes"),
+    ("] ", r"(?m)^\[ *\d+\.\d{6}\] (?=[A-Za-z])", ""),
+]
+_REFUSALS = [
+    ("identical", r"identical \d+ lines?", "logcat dropped repeated lines; dump to a file instead"),
+    ("Type{", r"(?m)^ *Columns \d|\d \*$", "libtorch prints in columns; print the flat values"),
+    ("|", r"\] +\S+ +[\d.]+ \| [\d.]+", "this is RKNN's accuracy table; give its folder to locate"),
+    (
+        "score",
+        r"(?i)\bbox\b.*\bscore\b",
+        "these are decoded boxes; dump the tensor before decoding",
+    ),
+]
+_LINE_NUMBER = re.compile(r" *(\d+)\.(?: +|$)")
+_COMMA_NUMBER = r"[-+]?\d++(?:,\d++)?+(?:[eE][-+]?\d++)?+"
+_COMMA_ROW = re.compile(rf"(?m)^[ \t]*+(?:{_COMMA_NUMBER}(?:[; \t]++|$))++$")
+
+
+def clean(text: str) -> str:
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text.replace("，", ", "))
+        for odd, plain in zip(f"−–、。\u200b\ufeff{ARRAY}", "--,    ", strict=True):
+            text = text.replace(odd, plain)
+    for hint, pattern, cause in _REFUSALS:
+        if hint in text and any(re.search(pattern, line[:300]) for line in text.split("\n")):
+            raise InputError(cause)
+    text = _without_line_numbers(strip_prefixes(text))
+    for hint, pattern, replacement in _RESPELLINGS:
+        if hint in text:
+            text = re.sub(pattern, replacement, text)
+    return text
+
+
+def _without_line_numbers(text: str) -> str:
+    """Drop a forum's "1. ", "2. ". NumPy prints the value one that way too, inside brackets."""
+    if not re.search(r"\n *1\. ", "\n" + text):
+        return text
+    lines, depth, due = text.split("\n"), 0, 1
+    for index, line in enumerate(lines):
+        mark = _LINE_NUMBER.match(line)
+        if mark and (
+            mark[1] == str(due) if due > 1 and mark[1] != "1" else mark[1] == "1" and not depth
+        ):
+            rest, following = line[mark.end() :], "".join(lines[index + 1 : index + 3])
+            if mark[1] != "1" or _is_numbered(rest, following):
+                lines[index], due = rest, int(mark[1]) + 1
+        depth = max(0, depth + line.count("[") - line.count("]"))
+    return "\n".join(lines)
+
+
+def _is_numbered(rest: str, following: str) -> bool:
+    if re.search(r"\d\.(?:\s|$)", rest):
+        return False
+    if re.search(r"[^-+\d.e\s]", rest) or re.match(r" *2\.(?!\d)|复制代码", following):
+        return True
+    raise InputError(f"'1. {rest[:20]}': is '1.' a line number? Delete it, or write it as 1.0")
+
+
+def with_decimal_points(text: str, integers: bool) -> str:
+    """Turn "0,5;1,25" into "0.5;1.25", unless the values are known to be `integers`."""
+    if integers or not re.search(r"\d,\d", text):
+        return text
+    if grouped := re.search(r"(?m)(?:^|;|\t)(-?\d{1,3}(?:[.,]\d{3})++(?:[.,]\d+))[;\t]", text):
+        if "," in grouped[1] and "." in grouped[1]:
+            raise InputError(f"{grouped[1]!r} has a thousands separator; save plain numbers")
+    rows = "\n".join(_COMMA_ROW.findall(text))
+    if "," not in rows or re.search(r"(?m)^[-+]?\d+,[-+]?\d*[.,]|^[-+]?\d+,-", text):
+        return text
+    if re.search(r"\d[; \t]+[-+\d]", rows) or re.search(r",0\d", rows):
+        return _COMMA_ROW.sub(lambda row: row[0].replace(",", "."), text)
+    if doubtful := re.search(r"\d+,\d\d+", rows):
+        raise InputError(
+            f"is {doubtful[0][:30]!r} one number or two? Use decimal points, or give an integer dtype"
+        )
+    return text

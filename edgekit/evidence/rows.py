@@ -1,0 +1,128 @@
+"""Work out a shape from how printed rows are broken, ruled and numbered."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass, field
+from itertools import chain
+
+from edgekit.evidence.printed import GAP, Printed, axis_of, split, without_gaps
+from edgekit.evidence.tensor import Axis
+from edgekit.report import InputError
+
+_WRAPPED_WIDTH = 6
+"""Rows of at least this many values may differ in length because a terminal wrapped them."""
+
+
+@dataclass
+class Rows:
+    rows: list[str] = field(default_factory=list)
+    blanks: set[int] = field(default_factory=set)
+    rules: set[int] = field(default_factory=set)
+    """How many rows come before each line of dashes."""
+    heading: str = ""
+    first_label: str = ""
+    last_label: str = ""
+    labelled: bool = False
+    bracketed: bool = False
+
+    def add(self, row: str, label: str) -> None:
+        if not self.rows:
+            self.first_label = label
+        self.last_label = label
+        self.rows.append(row)
+
+    def divide(self, ruled: bool) -> None:
+        (self.rules if ruled else self.blanks).add(len(self.rows))
+
+    def count(self) -> int:
+        return len(self.rows)
+
+    def printed(self, stated: tuple[int, ...], table: bool) -> list[tuple[Printed, bool]]:
+        """The tensors in these rows, each with whether its shape is more than line breaks."""
+        words = split(" ".join(self.rows))
+        size = math.prod(stated) if stated else 0
+        if words.count(GAP) == len(words):
+            return []
+        if len(words) == size and GAP not in words:
+            return [(Printed(words, (size,)), False)]
+        column = len(words) == len(self.rows)
+        if column and GAP not in words:
+            self._check_indices()
+        if (column and len(self.rules) < 2) or len(self.rows) == 1:
+            return [(self._flat(words, size), self.bracketed)]
+        rows = self._without_headers([split(row) for row in self.rows])
+        if self.bracketed and len(set(map(len, rows))) > 1:
+            return [(Printed(row, (len(row),)), True) for row in rows]
+        return [self._grid(rows, size, table)]
+
+    def _flat(self, words: list[str], size: int) -> Printed:
+        if size > len(words) and not (self.labelled or self.bracketed or GAP in words):
+            words = [*words, GAP]  # Only the first values were printed under the shape.
+        return Printed(without_gaps(words), (axis_of(words),))
+
+    def _check_indices(self) -> None:
+        first, last = (re.findall(r"\d{1,18}", s) for s in (self.first_label, self.last_label))
+        if len(first) == len(last) == 1:
+            span = int(last[0]) - int(first[0]) + 1
+            if span < 1 or len(self.rows) % span:
+                ends = f"{self.first_label.strip()!r} to {self.last_label.strip()!r}"
+                raise InputError(f"{len(self.rows):,} values run from {ends}; some are missing")
+
+    def _without_headers(self, rows: list[list[str]]) -> list[list[str]]:
+        """Drop the column numbers and the row index that pandas or a loop prints."""
+        if self.bracketed:
+            return rows
+        indexed = self.labelled and "#" not in re.sub(r"\d", "#", self.first_label)
+        indexed &= "." in rows[0][-1] and not self.first_label.rstrip().endswith((":", "="))
+        indexed |= bool(re.match(r"(?i)\s*(?:[,;]|(?:index|idx|i)\b)", self.heading))
+        if rows[0] == _counting(0, len(rows[0])):
+            if len(rows[1]) == len(rows[0]) + 1:
+                rows, indexed = rows[1:], True
+            elif len(rows[0]) == len(rows[1]) > 2 and all("." in word for word in rows[1]):
+                rows = rows[1:]
+        first = [row[0] for row in rows]
+        if indexed and first in (_counting(0, len(rows)), _counting(1, len(rows))):
+            return [row[1:] for row in rows]
+        return rows
+
+    def _grid(self, rows: list[list[str]], size: int, table: bool) -> tuple[Printed, bool]:
+        words = list(chain.from_iterable(rows))
+        widths = {axis_of(row) for row in rows if row != [GAP]}
+        if len(widths) == 1 and not (size > len(words) and not self.labelled and GAP not in words):
+            height = axis_of([GAP if row == [GAP] else "" for row in rows])
+            outer = self._blocks(height) if isinstance(height, int) else (height,)
+            axes = (*outer, width) if (width := widths.pop()) != 1 or len(outer) > 1 else outer
+            return Printed(without_gaps(words), axes), table or self.bracketed or len(outer) > 1
+        head, rest = rows[0], words[len(rows[0]) :]
+        if all(word.isdigit() and len(word) < 10 for word in head) and len(head) <= 8:
+            if math.prod(map(int, head)) == len(rest) and GAP not in rest:
+                return Printed(rest, tuple(map(int, head))), True
+        lengths = [len(row) for row in rows]
+        wrapped = min(lengths[:-1]) >= _WRAPPED_WIDTH or (
+            len(set(lengths[:-1])) == 1 and lengths[-1] <= lengths[0]
+        )
+        ruled = bool(self.rules - {0, len(rows)})
+        if GAP not in words and (
+            table or ruled or not wrapped or lengths[0] > 1 == lengths[1] < len(rows) - 1
+        ):
+            odd = next((row for row in rows if len(row) != len(head)), head)
+            raise InputError(
+                f"the row {' '.join(odd)[:40]!r} has {len(odd)} values, but the first has {len(head)}"
+            )
+        return self._flat(words, size), False
+
+    def _blocks(self, height: int) -> tuple[Axis, ...]:
+        """Channels between rules, depth slices between blank lines, and rows."""
+        axes, span = [], height
+        for marks in (self.rules, self.rules | self.blanks):
+            ends = sorted(marks - {0} | {height})
+            if 1 < ends[0] < span and ends == list(range(ends[0], height + 1, ends[0])):
+                axes.append(span // ends[0])
+                span = ends[0]
+        return (*axes, span)
+
+
+def _counting(start: int, count: int) -> list[str]:
+    return [str(number) for number in range(start, start + count)]

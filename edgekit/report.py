@@ -23,6 +23,10 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 class InputError(ValueError):
     """The input cannot be used. The message is one line that names the cause."""
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows instead of a traceback through the package."""
+        return [f"{type(self).__name__}: {printable(str(self))}"]
+
 
 @dataclass(frozen=True)
 class Finding:

@@ -100,7 +100,7 @@ def on_ncnn(
 
 def preprocess_on_ncnn(pixel: list[int], calls: list[tuple[list[float], list[float]]]) -> Any:
     """One pixel after `substract_mean_normalize(mean, norm)` for each pair; [] stands for null."""
-    inputs = {"pixel": np.reshape(np.float32(pixel), (3, 1, 1))}
+    inputs = {"pixel": np.array(pixel, np.float32).reshape(3, 1, 1)}
     outcome = run_worker(
         "normalise_ncnn", environment("ncnn"), inputs=inputs, files={}, options={"calls": calls}
     )

@@ -71,6 +71,12 @@ def infer(picture: NDArray[np.uint8]) -> NDArray[np.int8]:
     return np.asarray(_denoiser().run(None, {"x": picture[None, None]})[0][0, 0])
 
 
+def run_npu(system: System, side: int) -> None:
+    """The accelerator reads and writes memory directly."""
+    seen = np.frombuffer(system.device_read(INPUT, side * side), np.uint8)
+    system.device_write(OUTPUT, infer(seen.reshape(side, side)).tobytes())
+
+
 def camera_frame(index: int, side: int) -> NDArray[np.uint8]:
     """A shaking camera with sensor noise, so that no line of a frame repeats."""
     shift = side // 4 * (index % 3)
@@ -134,10 +140,6 @@ def _run_frame(system: System, settings: Settings, work: Traffic, index: int) ->
                 action()
         states.append(np.r_[system.states(INPUT, size), system.states(OUTPUT, size)])
 
-    def run_npu() -> None:
-        seen = np.frombuffer(system.device_read(INPUT, size), np.uint8).reshape(picture.shape)
-        system.device_write(OUTPUT, infer(seen).tobytes())
-
     step((True, lambda: write(INPUT, picture.tobytes())))
     step((settings.memset_output, lambda: write(OUTPUT, bytes(size))))
     step(
@@ -145,7 +147,7 @@ def _run_frame(system: System, settings: Settings, work: Traffic, index: int) ->
         (settings.flush_memset, lambda: system.flush(OUTPUT, size)),
     )
     step((True, lambda: system.other_work(before, first_set)))
-    step((True, run_npu))
+    step((True, lambda: run_npu(system, settings.side)))
     step((True, lambda: system.other_work(int(work.total[index]) - before, first_set + before)))
     step((settings.invalidate_output, lambda: system.invalidate(OUTPUT, size)))
     observed = np.frombuffer(read(OUTPUT, size), np.int8).reshape(picture.shape)

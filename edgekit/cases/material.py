@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.parser
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from edgekit.shipped import DATA
@@ -31,12 +31,12 @@ def photograph(height: int, width: int, *, grey: bool = False) -> NDArray[np.flo
     with Image.open(file) as image:
         fitted = ImageOps.fit(image, (width, height), centering=(0.5, 0.25))
     planes = np.atleast_3d(np.asarray(fitted.convert("L" if grey else "RGB"))).transpose(2, 0, 1)
-    picture = np.ascontiguousarray(planes) / np.float32(255)
+    picture: NDArray[np.float32] = np.ascontiguousarray(planes) / np.float32(255)
     picture.flags.writeable = False
     return picture
 
 
-def build(graph: str, opset: int, weights: Mapping[str, ArrayLike]) -> onnx.ModelProto:
+def build(graph: str, opset: int, weights: Mapping[str, Any]) -> onnx.ModelProto:
     """A model from ONNX's text syntax. Weights given as Python floats become float32."""
     model = onnx.parser.parse_model(
         f'<ir_version: {_IR_VERSION}, opset_import: ["": {opset}]> {graph}'

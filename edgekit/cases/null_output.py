@@ -67,7 +67,8 @@ def _head(operator: str, opset: int) -> str:
     return {
         "squeeze": _squeeze(opset),
         "Resize": f"""[pool] small = AveragePool<kernel_shape=[8, 8], strides=[8, 8]>(scores)
-            [resize] large = Resize<mode="linear">(small, {region} by_eight) {_decision("large")}""",
+            [resize] large = Resize<mode="linear">(small, {region} by_eight)
+            {_decision("large")}""",
         "Loop": f"""[refine] refined = Loop(twice, always, scores) <body = smooth
             (int64 turn, bool go_on, float[] before) => (bool again, float[] after) {{
                 again = Identity(go_on)
@@ -80,7 +81,7 @@ def _head(operator: str, opset: int) -> str:
 
 
 def network(opset: int, operator: str = "squeeze", size: int = 128) -> onnx.ModelProto:
-    """It picks out warm colours, with hand-set weights. Its output is an int32 mask, as in the report."""
+    """Hand-set weights pick out warm colours. The output is an int32 mask, as in the report."""
     if opset < FIRST_OPSET[operator]:
         raise InputError(
             f"{operator} does not exist before opset {FIRST_OPSET[operator]}, "

@@ -18,9 +18,9 @@ from numpy.typing import ArrayLike, NDArray
 from edgekit.ui import style
 
 
-def _packed(colours: ArrayLike) -> NDArray[np.uint32]:
+def _packed(colours: NDArray[np.float64]) -> NDArray[np.uint32]:
     """One 32-bit word per colour, so that a look-up moves whole pixels."""
-    return (np.asarray(colours) * 255).round().astype(np.uint8).view(np.uint32).ravel()
+    return np.rint(np.multiply(colours, 255)).astype(np.uint8).view(np.uint32).ravel()
 
 
 @cache
@@ -62,12 +62,12 @@ class Raster(Artist):
         self.show_classes(np.zeros((1, 1), int), [style.NEUTRAL])
 
     def draw(self, renderer: Any) -> None:
-        width, height = max(1, round(self._box.width)), max(1, round(self._box.height))
+        width, height = (max(1, round(side) - 1) for side in self._box.size)  # Spares the frame.
         rows = (np.arange(height)[::-1] + 0.5) * (self._pixels.shape[0] / height)
         columns = (np.arange(width) + 0.5) * (self._pixels.shape[1] / width)
         pixels = self._pixels.take(columns.astype(int), 1).take(rows.astype(int), 0)
         rgba = pixels.view(np.uint8).reshape(height, width, 4)
-        renderer.draw_image(renderer.new_gc(), round(self._box.x0), round(self._box.y0), rgba)
+        renderer.draw_image(renderer.new_gc(), round(self._box.x0) + 1, round(self._box.y0), rgba)
 
 
 @lru_cache(maxsize=2048)
@@ -106,3 +106,17 @@ class Bars(PolyCollection):
         across = np.reshape(spans, (-1, 2))[:, [0, 0, 1, 1]]
         corners: Any = np.dstack(np.broadcast_arrays(across, self._heights))
         self.set_verts(corners)
+
+
+class ByteStrip(Labels):
+    """A run of bytes in hexadecimal, over an axis of offsets."""
+
+    COUNT = 32
+
+    def __init__(self, axes: Axes, title: str) -> None:
+        super().__init__(axes, 11)
+        axes.set(xlim=(-0.5, self.COUNT - 0.5), ylim=(-1, 1), yticks=[], xlabel=title)
+        axes.set_xticks(range(0, self.COUNT, 4))
+
+    def show_bytes(self, data: bytes) -> None:
+        self.show((at, 0, f"{byte:02X}") for at, byte in enumerate(data[: self.COUNT]))

@@ -12,7 +12,7 @@ from edgekit.ui import style
 def look(label: str) -> dict[str, Any]:
     return {
         "description": label,
-        "style": {"description_width": "135px"},
+        "style": {"description_width": "150px"},
         "layout": {"width": "400px", "max_width": "100%"},
     }
 

@@ -35,8 +35,7 @@ class CacheRun(Scene[case.Run]):
         states.legend(handles=keys, ncols=4, handlelength=1, columnspacing=1, **place)
         self.states = self.moving(Raster(states))
         self.skipped = self.moving(Labels(states))
-        for line in (states.axvline(1, color=style.INK), *states.spines.values()):
-            self.moving(line)
+        self.moving(states.axvline(1, color=style.INK))
 
         self.expected = self.picture(axes["e"], "Right output", 100, 100)
         self.observed = self.picture(axes["o"], "What the CPU read", 100, 100)

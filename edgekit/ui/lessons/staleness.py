@@ -1,5 +1,7 @@
 """Lesson 01: the timeline, and a detection that trails its object."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.lines import Line2D
 
@@ -30,7 +32,11 @@ class Pipeline(Scene[case.Run]):
         track.set(xlim=(0.5, case.FRAMES + 0.5), ylim=(0, case.WIDTH))
         track.set(xlabel="frame", ylabel="column (pixels)", xticks=range(1, case.FRAMES + 1))
         self.truth = self.moving(*track.plot([], [], "o-", color=style.RIGHT, label="object"))
-        hollow = {"markerfacecolor": "none", "markeredgewidth": 2, "color": style.WRONG}
+        hollow: dict[str, Any] = {
+            "markerfacecolor": "none",
+            "markeredgewidth": 2,
+            "color": style.WRONG,
+        }
         self.drawn = self.moving(*track.plot([], [], "s", ms=10, label="detection", **hollow))
         track.legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
 

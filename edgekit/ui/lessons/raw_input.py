@@ -1,0 +1,84 @@
+"""Lesson 05: the bytes, what the network sees, the error and the corners."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from numpy.typing import NDArray
+
+from edgekit.cases import raw_input as case
+from edgekit.ui import controls, style
+from edgekit.ui.artists import ByteStrip
+from edgekit.ui.panel import Panel, View
+from edgekit.ui.scene import Scene
+
+_FULL_ERROR = 0.25
+
+
+class Reading(Scene[case.Run]):
+    inches = (9, 3.2)
+
+    def build(self) -> None:
+        axes = self.figure.subplot_mosaic("ise;bbb", height_ratios=[6, 1])
+        titles = {
+            "i": "Intended, with its corners",
+            "s": "What the network sees",
+            "e": "Error",
+        }
+        self.planes = [axes[name] for name in titles]
+        self.rasters = [self.picture(axes[name], titles[name], 1, 1) for name in titles]
+        for name, top, shades in ("s", 1, style.PICTURE_MAP), ("e", _FULL_ERROR, style.ERROR_MAP):
+            key = ScalarMappable(Normalize(0, top), shades)
+            self.figure.colorbar(key, ax=axes[name], extend="max", shrink=0.6, ticks=[0, top])
+        ring: dict[str, Any] = {"markersize": 6, "markerfacecolor": "none", "markeredgewidth": 1.3}
+        self.intended = self.moving(*axes["i"].plot([], [], "o", color=style.CPU, **ring))
+        self.seen = self.moving(*axes["s"].plot([], [], "s", color=style.WRONG, **ring))
+        self.bytes = self.moving(ByteStrip(axes["b"], "first bytes of the file (hexadecimal)"))
+
+    def show(self, run: case.Run) -> str:
+        height, width = run.intended.shape[-2:]
+        for axes in self.planes:
+            axes.set(xlim=(0, width), ylim=(height, 0))
+        self.rasters[0].show(_pixels(run.intended), 0, 1)
+        self.rasters[1].show(_pixels(run.seen), 0, 1)
+        error = run.error.reshape(-1, height, width).max(axis=0)
+        self.rasters[2].show(error, 0, _FULL_ERROR, style.ERROR_MAP)
+        self.intended.set_data(*(run.intended_corners.T[::-1] + 0.5))
+        self.seen.set_data(*(run.seen_corners.T[::-1] + 0.5))
+        self.bytes.show_bytes(run.file)
+        return _caption(run)
+
+
+def _pixels(image: NDArray[Any]) -> NDArray[Any]:
+    return np.moveaxis(image, 0, -1).squeeze() if image.ndim == 3 else image
+
+
+def _caption(run: case.Run) -> str:
+    text = f"The file has {len(run.file):,} bytes"
+    if run.bytes_read != len(run.file):
+        text += f", but TIDL reads {run.bytes_read:,} and says nothing"
+    return (
+        f"{text}. The network sees {run.seen.min():.3g} to {run.seen.max():.3g}; the largest "
+        f"error is {run.error.max():.2g}. It finds {len(run.seen_corners):,} corners, "
+        f"including {run.corners_kept} of the {len(run.intended_corners)} right ones."
+    )
+
+
+def panel() -> Panel:
+    types = {f"{number}: {name}": name for name, number in case.ELEMENT_TYPES.items()}
+    factors, zero_points = [1, 15, 63, 127, 255, 1023, 65535], [-128, 0, 64, 128]
+    layouts = {"planar (NCHW)": False, "interleaved (NHWC)": True}
+    knobs = {
+        "dtype": controls.choice("file: element type", "uint8", list(case.ELEMENT_TYPES)),
+        "raw_type": controls.choice("rawDataInElementType", "uint8", types),
+        "factor": controls.steps("file: factor", 255, factors),
+        "quant_factor": controls.steps("inQuantFactor", 1, factors),
+        "zero_point": controls.steps("file: zero point", 0, zero_points),
+        "config_zero_point": controls.steps("inZeroPoint", 0, zero_points),
+        "row_padding": controls.slider("file: extra row stride", 0, 0, 16),
+        "normalise": controls.switch("inDataNorm, inScale = 1/255", False),
+        "interleaved": controls.choice("file: layout", False, layouts),
+        "colour": controls.switch("three channels (for layout)", False),
+    }
+    return Panel(case.Settings, knobs, [View(Reading, case.simulate)])

@@ -1,0 +1,89 @@
+"""Draw the pictures that a Report describes."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgekit.report import Curves, Images, Picture
+from edgekit.ui import style
+from edgekit.ui.scene import Scene
+
+_MOST_PIXELS = 400
+_MOST_POINTS = 4000
+_LOOKS = [(style.RIGHT, "-", "o"), (style.WRONG, "--", "s"), (style.DEVICE, ":", "^")]
+
+
+def thinned(plane: NDArray[Any], most: int = _MOST_PIXELS) -> NDArray[Any]:
+    """Every nth row and column, as a view."""
+    return plane[:: -(-plane.shape[0] // most), :: -(-plane.shape[1] // most)]
+
+
+class _Images(Scene[Images]):
+    def build(self) -> None:
+        """The number of axes depends on the picture."""
+
+    def show(self, picture: Images) -> str:
+        columns = self.figure.subplots(1, len(picture.panels), squeeze=False)[0]
+        for axes, (title, plane) in zip(columns, picture.panels.items(), strict=True):
+            height, width = plane.shape[:2]
+            is_error = any(word in title.lower() for word in ("error", "differ"))
+            image = axes.imshow(
+                np.asarray(thinned(plane), np.float64),
+                cmap=style.ERROR_MAP if is_error else style.PICTURE_MAP,
+                extent=(0, width, height, 0),
+                aspect="equal" if 1 / 3 < width / height < 3 else "auto",
+                interpolation="nearest",
+            )
+            image.set_cmap(image.get_cmap().with_extremes(bad=style.WRONG))
+            axes.set_title(title, fontsize=10, parse_math=False)
+            axes.set(xlabel=picture.x_label, ylabel=picture.y_label)
+            axes.locator_params(integer=True, nbins=4)
+            self.figure.colorbar(image, shrink=0.7)
+        return ", ".join(picture.panels)
+
+
+class _Curves(Scene[Curves]):
+    def build(self) -> None:
+        self.axes = self.figure.subplots()
+
+    def show(self, picture: Curves) -> str:
+        axes = self.axes
+        for number, (name, series) in enumerate(picture.series.items()):
+            y = np.asarray(series, np.float64).ravel()
+            x = np.arange(len(y)) if picture.x is None else np.asarray(picture.x)
+            kept = _extremes(y)
+            colour, line, marker = _LOOKS[number % len(_LOOKS)]
+            marker = marker if len(y) <= 200 else ""
+            axes.plot(x[kept], y[kept], c=colour, ls=line, marker=marker, ms=3, lw=1, label=name)
+        if len(picture.marked):
+            marked = list(picture.marked)[:: -(-len(picture.marked) // _MOST_POINTS)]
+            top: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+            axes.plot(marked, [1] * len(marked), "v", color=style.INK, label="at fault", **top)
+        if picture.logarithmic:
+            axes.set_yscale("log")
+        axes.set(xlabel=picture.x_label, ylabel=picture.y_label)
+        axes.locator_params("x", integer=True)
+        for text in self.figure.legend(loc="outside upper center", ncols=4, frameon=False).texts:
+            text.set_parse_math(False)
+        return f"{picture.y_label} against {picture.x_label}"
+
+
+def _extremes(y: NDArray[Any]) -> NDArray[Any]:
+    """The indices of each stretch's lowest and highest value, so that no spike is lost."""
+    stretch = len(y) // _MOST_POINTS
+    if stretch < 2:
+        return np.arange(len(y))
+    rows = np.pad(y, (0, -len(y) % stretch), "edge").reshape(-1, stretch)
+    starts = np.arange(len(rows)) * stretch
+    return np.union1d(starts + rows.argmin(1), starts + rows.argmax(1))
+
+
+def drawn(picture: Picture) -> tuple[bytes, str]:
+    """A PNG, and its description."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        # Names in a script that the font lacks, or nothing positive on a logarithmic axis.
+        warnings.simplefilter("ignore", UserWarning)
+        scene = _Images(picture) if isinstance(picture, Images) else _Curves(picture)
+        return scene.png(), scene.caption

@@ -1,0 +1,19 @@
+"""What the first notebook says about this machine."""
+
+import platform
+
+import pandas as pd
+
+from edgekit.runtimes.environments import DISTRIBUTIONS, installed_version
+
+_USES = {"onnxruntime": "every lesson", "ncnn": "lesson 03", "mnn": "lesson 04"}
+
+
+def runtimes() -> pd.DataFrame:
+    rows = {
+        DISTRIBUTIONS[name]: (installed_version(name) or "missing", use)
+        for name, use in _USES.items()
+    }
+    library, version = platform.libc_ver()
+    rows["glibc"] = (version if library == "glibc" else "missing", "the heap fill in lesson 03")
+    return pd.DataFrame.from_dict(rows, orient="index", columns=["version", "needed by"])

@@ -1,0 +1,171 @@
+"""Turn the judgement of each frame into findings about the run."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from edgekit.diagnose.audit.judge import Judgement
+from edgekit.diagnose.audit.run import REACH, Indices, Mask
+from edgekit.report import Certainty, Finding
+
+FIXES = {
+    "lag": "Run synchronously, or pair each output with its input by frame id. With RKNN:\n"
+    "rknn_init(&ctx, model, size, flags & ~RKNN_FLAG_ASYNC_MASK);",
+    "frozen": "Set the input and check the return code on every frame. With ncnn, make a new "
+    "extractor each time:\nncnn::Extractor ex = net.create_extractor();",
+    "dropped-frame": "Check every return code, and number the frames at capture, so that a "
+    "full queue or a timeout shows as a gap.",
+    "out-of-order": "Carry a frame id with each job, and give each job in flight its own buffer.",
+    "torn-frame": "Wait for the job to finish before reading, and copy the output before the "
+    "next job starts (or alternate two buffers). A cache sync does not wait for the device.",
+    "truncated": "Copy the whole output, counting bytes, and only after the job has finished:\n"
+    "memcpy(dst, src, count * sizeof(*src));",
+    "stale-lines": "Sync the cache around each run, after any memset, or allocate uncached:\n"
+    "rknn_mem_sync(ctx, input_mem, RKNN_MEMORY_SYNC_TO_DEVICE);\n"
+    "rknn_run(ctx, NULL);\n"
+    "rknn_mem_sync(ctx, output_mem, RKNN_MEMORY_SYNC_FROM_DEVICE);",
+    "nondeterminism": "Run one input in a loop on one thread, and compare the input buffer "
+    "before and after. Read a bad output again after a delay: if it heals, it was read early.",
+}
+
+
+def counted(count: int, noun: str = "frame") -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def finding(kind: str, certainty: Certainty, summary: str, hit: Any, **more: Any) -> Finding:
+    evidence = {**more, "bad_frames": np.asarray(hit, int).tolist()}
+    return Finding(kind, certainty, summary, evidence, FIXES[kind])
+
+
+def stretches(mask: Mask) -> list[Indices]:
+    """The frames of `mask`, split where they are not consecutive."""
+    frames = np.flatnonzero(mask)
+    return np.split(frames, np.flatnonzero(np.diff(frames) > 1) + 1) if frames.size else []
+
+
+def of_timing(result: Judgement, certainty: Certainty) -> Iterator[Finding]:
+    """Lag, and frames that never came. The offset of a run is its gaps so far, less its lag."""
+    offsets, count = _offsets(result), len(result.sources)
+    frames = np.arange(count)
+    steps = np.diff(offsets, prepend=0)
+    short = max(0, len(result.run.rows) - count)
+    lost, gaps, depth = [], [], np.zeros(count, int)
+    late = 0
+    for frame in np.flatnonzero(steps):
+        # A run that is short of frames lost them; otherwise a step forward is a lag ending.
+        gap = max(0, steps[frame] - late, min(steps[frame], short - len(lost)))
+        lost += range(frame + offsets[frame] - gap, frame + offsets[frame])
+        gaps += [frame] * bool(gap)
+        depth[frame:] = late = late - steps[frame] + gap
+    if depth.any():
+        yield _lag(result, certainty, depth, frames + offsets)
+    if lost:
+        summary = f"{counted(len(lost))} gave no output, so later outputs come too soon."
+        yield finding("dropped-frame", certainty, summary, lost, seen_at=gaps)
+
+
+def _offsets(result: Judgement) -> Indices:
+    """A change of several frames may come in steps, which then belong to the change."""
+    frames = np.arange(len(result.sources))
+    offsets, own = result.timing.due - frames, result.sources - frames
+    for frame in np.flatnonzero(np.diff(offsets)) + 1:
+        low, high = sorted(offsets[frame - 1 : frame + 1])
+        near = frames[max(0, frame - min(high - low, REACH)) : frame + min(high - low, REACH)]
+        between = near[(low < own[near]) & (own[near] < high)]
+        offsets[between] = own[between]
+    result.timing.due[:] = frames + offsets
+    return offsets
+
+
+def _lag(result: Judgement, certainty: Certainty, depth: Indices, due: Indices) -> Finding:
+    late = np.flatnonzero(depth)
+    usual = int(np.bincount(depth[late]).argmax())
+    rows = result.timing.wanted
+    shown, owed = (rows.take(at, axis=0, mode="clip") for at in (due[late], (due + depth)[late]))
+    unready = (due[late] < 0) & (result.errors[late] > result.noise.limits).any(1)
+    bad = late[(shown != owed).any(1) | unready]
+    summary = f"Outputs are {counted(usual)} late" + (f" from frame {late[0]}" * bool(late[0]))
+    if np.ptp(depth[late]):
+        summary += f"; the lag varies from {depth[late].min()} to {depth.max()}"
+    return finding("lag", certainty, summary + ".", bad, frames=usual, first_frame=int(late[0]))
+
+
+def of_whole_frames(result: Judgement, certainty: Certainty, stuck: Mask) -> Iterator[Finding]:
+    """Outputs that are another frame's, whole."""
+    due, sources = result.timing.due, result.sources
+    moved = (sources != due.clip(0, len(result.run.rows) - 1)) & (due >= 0)
+    held = stuck | (moved & (np.diff(sources, prepend=-1) == 0))
+    # On slow video the first frames of a freeze are within the noise of where they should be.
+    for stretch in stretches(moved & (sources < due)):
+        hidden = due[stretch[0]] - sources[stretch[0]] - 1
+        if len(stretch) > 2 and held[stretch[1:]].all():
+            held[max(1, stretch[0] - hidden) : stretch[0] + 1] = True
+    yield from of_held(held, certainty)
+    if (strays := np.flatnonzero(moved & ~held)).size:
+        summary = f"{counted(len(strays))} returned another frame's output."
+        yield finding("out-of-order", certainty, summary, strays, sources=sources[strays].tolist())
+
+
+def of_held(held: Mask, certainty: Certainty) -> Iterator[Finding]:
+    frozen = np.zeros_like(held)
+    for stretch in stretches(held):
+        frozen[stretch] = len(stretch) >= (2 if stretch[-1] == len(held) - 1 else 3)
+    if (frames := np.flatnonzero(frozen)).size:
+        summary = f"The output stops changing after frame {frames[0] - 1}"
+        yield finding("frozen", certainty, f"{summary}, for {counted(len(frames))}.", frames)
+    if (frames := np.flatnonzero(held & ~frozen)).size:
+        summary = f"{counted(len(frames))} returned the previous output again."
+        yield finding("dropped-frame", certainty, summary, frames)
+
+
+def of_damage(result: Judgement, certainty: Certainty, itemsize: int) -> Iterator[Finding]:
+    """Outputs that are right in part."""
+    by_kind: dict[str, dict[int, dict[str, Any]]] = {}
+    for frame, (kind, detail) in result.mends.items():
+        by_kind.setdefault(kind, {})[frame] = detail
+    if hit := by_kind.get("stale-lines"):
+        yield _stale_lines(result, certainty, itemsize, hit)
+    for kind, what in (("torn-frame", "part of another frame"), ("truncated", "a constant part")):
+        if hit := by_kind.get(kind):
+            cuts = {key: [detail[key] for detail in hit.values()] for key in ("at", "axis")}
+            summary = f"{counted(len(hit))} held {what} at one end."
+            yield finding(kind, certainty, summary, list(hit), **cuts)
+    if hit := by_kind.get("blank"):
+        summary = f"{counted(len(hit))} held one value throughout, as if never written."
+        yield finding("dropped-frame", certainty, summary, list(hit))
+
+
+def _stale_lines(
+    result: Judgement, certainty: Certainty, itemsize: int, hit: dict[int, dict[str, Any]]
+) -> Finding:
+    lines, observed = result.lines[0], result.run.observed
+    ages = np.unique(np.concatenate([detail["ages"] for detail in hit.values()]))
+    fills = np.unique(np.concatenate([observed[at, one["fills"]] for at, one in hit.items()]))
+    foreign = sum(detail["foreign"] for detail in hit.values())
+    count = sum(len(detail["lines"]) for detail in hit.values())
+    if lines.width * itemsize > 128 and len(np.unique(observed[next(iter(hit)), :65536])) <= 256:
+        on_grid = np.diff(np.unique(observed[next(iter(hit)), :65536].astype(float)))
+        steps = on_grid / on_grid.min(initial=np.inf)
+        itemsize = 1 if np.allclose(steps, np.rint(steps), atol=0.05) else itemsize
+    contents = {
+        "earlier frames' data": ages.size,
+        "a fill value": fills.size,
+        "other data": foreign,
+    }
+    summary = (
+        f"In {counted(len(hit))}, {counted(count, 'line')} of {lines.width * itemsize} bytes held "
+        + " or ".join(name for name, found in contents.items() if found)
+    )
+    evidence = {
+        "line_bytes": lines.width * itemsize,
+        "line_values": lines.width,
+        "line_bytes_also_fitting": sorted({other.width * itemsize for other in result.lines[1:]}),
+        "buffer_offset_bytes": lines.phase * itemsize,
+        "ages": ages.tolist(),
+        "fills": fills[:8].tolist(),
+    }
+    certainty = "possible" if foreign == count else "likely" if foreign else certainty
+    evidence = {key: value for key, value in evidence.items() if value}
+    return finding("stale-lines", certainty, summary + ".", list(hit), **evidence)

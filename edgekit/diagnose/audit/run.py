@@ -1,0 +1,158 @@
+"""The observed and the expected frames, served a block at a time in the same units."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from edgekit.progress import track
+from edgekit.report import InputError
+
+Floats = NDArray[np.floating[Any]]
+Indices = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+
+REACH = 32
+"""How many frames early or late an output is looked for."""
+CELL = 16
+"""Errors are summed over this many values, so that a short burst stands out from noise."""
+_FAR = 8.0
+_BLOCK_VALUES = 2**17
+
+
+@dataclass(frozen=True)
+class Run:
+    """Values come out as float32 with the expected peak at 1. NaN and wild values are capped."""
+
+    observed: NDArray[Any]
+    """A row for each frame."""
+    table: NDArray[Any]
+    rows: Indices
+    """The row of `table` that each frame should have given."""
+    shape: tuple[int, ...]
+    peak: float
+    scale: float = 1.0
+    zero_point: float = 0.0
+
+    @property
+    def size(self) -> int:
+        return int(self.observed.shape[1])
+
+    def seen(self, frames: ArrayLike | slice) -> Floats:
+        values = self.observed[frames]  # type: ignore[index]
+        return _capped(values, self.scale / self.peak, self.zero_point)
+
+    def wanted(self, frames: ArrayLike, columns: Indices | None = None) -> Floats:
+        """Frames before the first or after the last are served as those."""
+        rows = self.rows.take(frames, mode="clip")  # type: ignore[call-overload]
+        values = self.table[rows] if columns is None else self.table[rows[:, None, None], columns]
+        return _capped(values, 1 / self.peak)
+
+    def blocks(self, frames: Indices, doing: str) -> Iterator[Indices]:
+        """`frames` in pieces that fit the processor's cache."""
+        step = max(1, _BLOCK_VALUES // self.size)
+        return (frames[at : at + step] for at in track(range(0, len(frames), step), doing))
+
+    def sample(self, frames: Indices, most: int = 64) -> Indices:
+        """Some of `frames`, fewer when they are large, at no regular interval."""
+        count = min(len(frames), most, max(3, 2**22 // self.size))
+        return np.sort(np.random.default_rng(0).choice(frames, count, replace=False))
+
+
+def paired(observed: NDArray[Any], table: NDArray[Any], rows: Indices) -> Run:
+    shape = max(table.shape[1:], observed.shape[1:], key=len)
+    observed, table = observed.reshape(len(observed), -1), table.reshape(len(table), -1)
+    run = Run(observed, table, rows, shape, _peak(table))
+    is_codes = observed.dtype.kind in "iu" and observed.dtype != table.dtype
+    if observed.dtype.kind == "f":  # A log prints codes like any other number.
+        is_codes = _is_whole(observed[::-1][:64, :4096]) and not _is_whole(table[:64, :4096])
+    return _dequantised(run) if is_codes else run
+
+
+def cell_sums(squares: Floats, width: int = CELL) -> Floats:
+    """Sums of `width` values along the last axis, and of what is left over."""
+    whole = squares.shape[-1] // width * width
+    sums = squares[..., :whole].reshape(*squares.shape[:-1], -1, width) @ np.ones(width, "f4")
+    if whole == squares.shape[-1]:
+        return sums
+    return np.concatenate([sums, squares[..., whole:].sum(-1, keepdims=True)], axis=-1)
+
+
+def errors(difference: Floats) -> Floats:
+    """The squared error of each frame: in all, and in its worst cell."""
+    cells = cell_sums(np.square(difference))
+    return np.stack([cells.sum(-1), cells.max(-1)], axis=-1)
+
+
+def freedom(difference: Floats) -> float:
+    """How many values share a typical frame's error: one or two for a softmax."""
+    squares = np.square(difference, dtype=float)
+    squares = squares[squares.any(axis=1)]
+    shares = squares.sum(1) ** 2 / np.square(squares).sum(1)
+    return float(np.median(shares)) if shares.size else float(difference.shape[1])
+
+
+def _capped(values: NDArray[Any], gain: float, zero_point: float = 0) -> Floats:
+    with np.errstate(all="ignore"):
+        centred = values - np.float32(zero_point) if zero_point else values
+        wide = np.result_type(centred, np.float32)
+        scaled = np.multiply(centred, gain, dtype=wide).astype(np.float32, copy=False)
+        return np.maximum(np.fmin(scaled, _FAR, out=scaled), -_FAR, out=scaled)
+
+
+def _peak(table: NDArray[Any]) -> float:
+    step = max(1, _BLOCK_VALUES // table.shape[1])
+    peak = -1.0
+    for block in (table[at : at + step] for at in range(0, len(table), step)):
+        ends = np.abs([float(block.min()), float(block.max())])
+        if not np.isfinite(ends).all():
+            ends = np.abs(block[np.isfinite(block)])
+        peak = float(ends.max(initial=peak))
+    if peak < 0:
+        raise InputError("the frames to compare with hold nothing but NaN and infinity")
+    return peak if peak > 1e-30 else 1.0
+
+
+def _is_whole(values: NDArray[Any]) -> bool:
+    return bool(np.all(values == np.rint(values)) and np.ptp(values.astype(float)) > 1)
+
+
+def _dequantised(run: Run) -> Run:
+    """Fit scale and zero point on stretches of the run, each at the lag that suits it best."""
+    count, length = len(run.observed), min(len(run.observed), -(-32 // run.size))
+    columns = np.random.default_rng(0).permutation(run.size)[None, :2048]
+    lags = np.array(sorted(range(-REACH, REACH + 1), key=abs))[: 2 * count - 3 or 1]
+    fits = []
+    for start in np.unique(np.geomspace(1, count - length + 1, 24).astype(int) - 1):
+        frames = np.arange(start, start + length)
+        codes = run.observed[frames[:, None], columns].ravel().astype(float)
+        reals = run.wanted((frames - lags[:, None]).ravel(), columns).reshape(len(lags), -1)
+        centred = reals - reals.mean(1, keepdims=True)
+        match = centred @ (codes - codes.mean()) / (np.linalg.norm(centred, axis=1) + 1e-30)
+        if match.max() > 0:
+            fits.append(_line(codes, reals[match.argmax()]))
+    good = [fit for fit in fits if fit[0] > 0]
+    if not good:
+        return run
+    best = min(fit[2] for fit in good)
+    scale, zero_point, _ = np.median([fit for fit in good if fit[2] <= 2 * best], axis=0)
+    if abs(zero_point - round(zero_point)) < 0.1:
+        zero_point = round(zero_point)
+    return replace(run, scale=float(scale * run.peak), zero_point=float(zero_point))
+
+
+def _line(codes: Floats, reals: Floats) -> tuple[float, float, float]:
+    """Scale, zero point and misfit in codes. Damaged values are left out of the fit."""
+    kept = np.ones(len(codes), bool)
+    slope, intercept = 0.0, 0.0
+    for _ in range(4):
+        if not np.ptp(reals[kept]):
+            break
+        slope, intercept = np.polyfit(reals[kept].astype(float), codes[kept], 1)
+        misfit = np.abs(reals * slope + intercept - codes)
+        kept = misfit <= max(1, 3 * np.sqrt(np.mean(misfit[kept] ** 2)))
+    if slope <= 0:
+        return 0, 0, np.inf
+    return 1 / slope, intercept, max(0.3, float(np.sqrt(np.mean(misfit[kept] ** 2))))

@@ -1,0 +1,160 @@
+"""Which expected frame each output belongs to: the cheapest path through early and late."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from edgekit.diagnose.audit.run import REACH, Floats, Indices, Run, freedom
+from edgekit.progress import track
+
+# Costs are log-likelihoods. One odd frame costs less than a change of offset, and two cost more.
+_ODD_FRAME = 20.0
+_CHANGE = 30.0
+_OFF_THE_END = 6.0
+_BLOCK = 64
+_BAND = np.arange(-REACH, REACH + 1)
+_SKETCH_VALUES = 2**22
+
+
+@dataclass(frozen=True)
+class Timing:
+    due: Indices
+    """The expected frame that each output stands for, given the run's lag and its gaps."""
+    nearest: Indices
+    """The expected frame that each output is most like."""
+    seen: Floats
+    wanted: Floats
+    """Both runs, folded to a few columns that keep the distances between frames."""
+    noise: float
+    freedom: float
+
+    def distance(self, frames: Indices, sources: Indices) -> Floats:
+        return _squared(self.seen[frames] - self.wanted.take(sources, axis=0, mode="clip"))
+
+    def could_show(self, lag: int) -> bool:
+        """Whether the expected frames change enough for this lag to have been found."""
+        wanted = self.wanted[: min(len(self.seen), 4096)]
+        steps = wanted[lag:] - wanted[:-lag]
+        if not steps.size:
+            return False
+        if np.any(_squared(self.wanted[lag:] - self.wanted[:-lag]) > self.noise * self.margin(1)):
+            return True
+        varied = _squared(steps - steps.mean(0)).sum()
+        return bool(varied * self.freedom / (2 * self.noise) > 4 * _CHANGE)
+
+    def margin(self, frames: int) -> float:
+        """By what factor chance may raise the mean error of so many frames."""
+        return float(2 + 30 / (self.freedom * frames**0.5))
+
+
+def align(run: Run, floor: float) -> Timing:
+    seen, wanted = _sketches(run)
+    noise, spread = _first_noise(run, seen, wanted)
+    noise, spread = max(noise, floor * run.size), min(spread, 64)
+    offsets, nearest = _cheapest_path(seen, wanted, noise, spread)
+    frames = np.arange(len(seen))
+    timing = Timing(frames + offsets, nearest, seen, wanted, noise, spread)
+    accepted = 0
+    for start, stop in pairwise([0, *np.flatnonzero(np.diff(offsets)) + 1, len(seen)]):
+        stretch = frames[start:stop]
+        if offsets[start] != accepted and _is_better(timing, stretch, offsets[start], accepted):
+            accepted = offsets[start]
+        timing.due[stretch] = stretch + accepted
+    return timing
+
+
+def _squared(rows: Floats) -> Floats:
+    return np.asarray(np.einsum("...i,...i->...", rows, rows))
+
+
+def _sketches(run: Run) -> list[Floats]:
+    width = min(run.size, int(np.clip(_SKETCH_VALUES // len(run.observed), 96, 4096)))
+    signs = np.random.default_rng(0).integers(0, 2, run.size, np.int8) * np.float32(2) - 1
+    whole = run.size // width * width
+    sketches = []
+    for frames, count in ((run.seen, len(run.observed)), (run.wanted, len(run.rows))):
+        sketch = np.empty((count, width), np.float32)
+        for block in run.blocks(np.arange(count), "Reading frames"):
+            values = frames(block)
+            values *= signs
+            folded = values[:, :whole].reshape(len(block), -1, width).sum(1)
+            folded[:, : run.size - whole] += values[:, whole:]
+            sketch[block] = folded
+        sketches.append(sketch)
+    return sketches
+
+
+def _distances(seen: Floats, wanted: Floats, frames: Indices, centre: int) -> Floats:
+    """From each of consecutive `frames` to the expected frames in the band around it."""
+    first = frames[0] + centre - REACH
+    window = wanted.take(np.arange(first, first + len(frames) + 2 * REACH), axis=0, mode="clip")
+    ours, theirs = seen[frames].astype(float), window.astype(float)
+    every = _squared(ours)[:, None] + _squared(theirs) - 2 * ours @ theirs.T
+    band = np.arange(len(frames))[:, None] + np.arange(len(_BAND))
+    return np.maximum(np.take_along_axis(every, band, axis=1), 0)
+
+
+def _first_noise(run: Run, seen: Floats, wanted: Floats) -> tuple[float, float]:
+    """A frame's squared error and its degrees of freedom, before the lag is known."""
+    frames = np.arange(min(len(seen), 256))
+    distances = _distances(seen, wanted, frames, 0)
+    probes = run.sample(frames, 16)
+    nearest = probes + _BAND[distances[probes].argmin(1)]
+    spread = freedom(run.seen(probes) - run.wanted(nearest))
+    # A frame of few values is like some other by chance; several in a row are not.
+    stretches = np.array_split(distances, max(1, int(len(frames) * min(1, spread / 8))))
+    return float(np.median([stretch.mean(0).min() for stretch in stretches])), spread
+
+
+def _cheapest_path(
+    seen: Floats, wanted: Floats, noise: float, spread: float
+) -> tuple[Indices, Indices]:
+    """Viterbi's algorithm on a band of offsets that follows the best one."""
+    count, centre = len(seen), 0
+    total = np.where(_BAND, _ODD_FRAME / 2, 0) + 0.01 * np.abs(_BAND + 0.25)
+    since = np.zeros(len(_BAND), int)
+    best, best_since, nearest = np.zeros((3, count), int)
+    for start in track(range(0, count, _BLOCK), "Aligning frames"):
+        frames = np.arange(start, min(start + _BLOCK, count))
+        sources = frames[:, None] + centre + _BAND
+        distances = _distances(seen, wanted, frames, centre)
+        nearest[frames] = frames + centre + _BAND[distances.argmin(1)]
+        least = distances.min(1, keepdims=True)
+        costs = (distances - least) * spread / (2 * np.maximum(least, noise))
+        costs = np.minimum(costs, np.where(sources < 0, _OFF_THE_END, _ODD_FRAME))
+        costs[sources >= len(wanted)] = _OFF_THE_END
+        state = total.argmin()
+        for frame, cost in enumerate(costs, start):
+            changed = total[state] + _CHANGE
+            since[total > changed] = frame
+            np.minimum(total, changed, out=total)
+            total += cost
+            state = total.argmin()
+            best[frame], best_since[frame] = centre + state - REACH, since[state]
+        shift = int(_BAND[state])
+        centre, total, since = centre + shift, np.roll(total, -shift), np.roll(since, -shift)
+        total[np.abs(_BAND + shift) > REACH] = np.inf
+    stop = count
+    while stop:
+        start = best_since[stop - 1]
+        best[start:stop], stop = best[stop - 1], start
+    return best, nearest.clip(0, len(wanted) - 1)
+
+
+def _is_better(timing: Timing, frames: Indices, offset: int, rival: int) -> bool:
+    """On slow video a steady int8 bias can look like a small lag, so ask for more than that."""
+    frames = frames[(frames + offset >= 0) & (frames + offset < len(timing.wanted))][:4096]
+    if not frames.size:
+        return False
+    ours, theirs = (
+        timing.seen[frames] - timing.wanted.take(frames + shift, axis=0, mode="clip")
+        for shift in (offset, rival)
+    )
+    new, old = _squared(ours), _squared(theirs)
+    differ = np.abs(old - new) > 0.5 * np.maximum(new, timing.noise)
+    clear = old > np.maximum(new, timing.noise) * timing.margin(max(1, differ.sum()))
+    if clear.sum() > differ.sum() / 2:
+        return True
+    gains = _squared(theirs - theirs.mean(0)) - _squared(ours - ours.mean(0))
+    return len(frames) >= 8 and bool(gains.mean() > 4 * gains.std() / len(frames) ** 0.5)

@@ -55,8 +55,8 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--overwrite", action="store_true", help="replace an existing file")
         return command
 
-    def raw_file(command: argparse.ArgumentParser) -> None:
-        command.add_argument("--shape", help="of a raw file, as in 1,3,224,224")
+    def raw_file(command: argparse.ArgumentParser, unit: str = "a raw file") -> None:
+        command.add_argument("--shape", help=f"of {unit}, as in 1,3,224,224")
         command.add_argument("--dtype", help="of a raw file, as in int8")
 
     def named(command: argparse.ArgumentParser, flag: str, into: str, **more: Any) -> None:
@@ -70,17 +70,20 @@ def _parser() -> argparse.ArgumentParser:
     explain.add_argument("expected", nargs="?")
     explain.add_argument("observed")
     raw_file(explain)
+    explain.add_argument("--attributes", metavar="LOG", help="an RKNN attribute line for OBSERVED")
 
     audit = tool("audit", "what is wrong with this run of frames?")
     audit.add_argument("observed")
     audit.add_argument("--expected", metavar="FILE")
     audit.add_argument("--inputs", metavar="FILE")
-    raw_file(audit)
+    raw_file(audit, "one frame")
 
     replay = tool("replay", "which mistake in the application gives this output?")
     replay.add_argument("model")
     named(replay, "--input", "inputs", required=True, help="a correct input tensor")
     named(replay, "--observed", "observed", required=True, help="an output of the device")
+    replay.add_argument("--image", metavar="FILE", help="the original picture, to test resizing")
+    replay.add_argument("--dtype", help="of a raw observed file, as in int8")
 
     locate = tool("locate", "which node goes wrong?")
     locate.add_argument("model")
@@ -109,7 +112,10 @@ def _diagnose(words: Sequence[str]) -> int:
     overwrite = arguments["overwrite"] if tool == "encode" else arguments.pop("overwrite")
     if page:
         _refuse_unwritable(Path(page).expanduser(), overwrite)
-    report: Report = getattr(edgekit, tool)(**arguments)
+    given = {name: value for name, value in arguments.items() if value is not None}
+    report: Report = getattr(edgekit, tool)(
+        **({"expected": None} if tool == "explain" else {}) | given
+    )
     try:
         print(json.dumps(report.to_dict(), indent=1) if as_json else report, flush=True)
     except OSError as error:

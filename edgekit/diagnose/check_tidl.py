@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import math
+import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from contextlib import suppress
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,11 @@ from edgekit.evidence.containers import mapped
 from edgekit.evidence.raw import holds_floats
 from edgekit.evidence.sources import named
 from edgekit.evidence.tensors import Tensor, read
-from edgekit.report import Certainty, Finding, InputError, Report
+from edgekit.report import Certainty, Finding, Report
 
 _SEEN_ON = "read in TI's sources, not run; versions differ"
+_NAME = re.compile(r"([\w.:]+)=")
+_REWRITE = "edgekit encode SOURCE OUT --config CONFIG"
 _RAW_FILE = 1
 _PICTURES = (".bmp", ".png", ".jpg", ".jpeg")
 
@@ -28,19 +31,20 @@ def check_tidl(text: str, folder: Path | None = None, inputs: Any = None) -> Rep
     config = tidl.parse_config(text)
     notes: list[str] = []
     findings = [
-        _finding(f"Line {slip.line}: {slip.cause}.", slip.fix, line=slip.line, keys=list(slip.keys))
+        _finding(slip.key, f"Line {slip.line}: {slip.cause}.", slip.fix, line=slip.line)
         for slip in config.slips
     ]
     findings += [*_normalisation(config), *_file_format(config)]
     for entry in config.inputs():
         findings += _scaling(entry)
-    tensors = _given(config, inputs)
-    on_disk = _raw_file(config, folder, notes) if all(t.typed for t in tensors) else None
-    for raw in [tensor for tensor in tensors if not tensor.typed] + ([on_disk] if on_disk else []):
-        findings += _file_size(config, raw, notes)
-    for tensor in (tensor for tensor in tensors if tensor.typed):
-        findings += _against_input(config, tensor)
-    if not any(tensor.typed for tensor in tensors):
+    given = _given(inputs)
+    tensors = [tensor for tensor in given if tensor.typed]
+    raw = next((tensor for tensor in given if not tensor.typed), None)
+    raw = raw or _raw_file(config, folder or Path(), notes)
+    findings += _file_size(config, raw, notes) if raw else []
+    for tensor in tensors:
+        findings += _against_input(config, tensor, None if findings or len(tensors) > 1 else raw)
+    if not tensors:
         notes.append("Give the network's float input (--input) to check the scale against it.")
     return Report(
         tool="check",
@@ -52,145 +56,120 @@ def check_tidl(text: str, folder: Path | None = None, inputs: Any = None) -> Rep
     )
 
 
-def _finding(summary: str, fix: str, certainty: Certainty = "likely", **evidence: Any) -> Finding:
-    return Finding("config", certainty, summary, {**evidence, "seen_on": _SEEN_ON}, fix)
+def _finding(
+    key: str, cause: str, fix: str, certainty: Certainty = "likely", **evidence: Any
+) -> Finding:
+    return Finding("config", certainty, cause, {"key": key, **evidence, "seen_on": _SEEN_ON}, fix)
 
 
-def _given(config: tidl.Config, inputs: Any) -> list[Tensor]:
-    """Inputs are matched by shape, since a config need not name them."""
-    if isinstance(inputs, Mapping):
-        return [read(source) for source in inputs.values()]
-    texts = [
-        item for item in (inputs if isinstance(inputs, list) else [inputs]) if isinstance(item, str)
-    ]
-    names = [
-        item.partition("=")[0] for item in texts if "=" in item and not Path(item[:200]).exists()
-    ]
-    return [read(source) for source in named(inputs, [*names, *map(str, range(32))]).values()]
+def _given(inputs: Any) -> list[Tensor]:
+    """Any names will do: inputs are matched by shape, since a config need not name them."""
+    if not isinstance(inputs, Mapping):
+        items = inputs if isinstance(inputs, list | tuple) else [inputs]
+        names = [m[1] for item in items if isinstance(item, str) and (m := _NAME.match(item))]
+        inputs = named(inputs, [*names, *map(str, range(len(items)))])
+    return [read(source) for source in inputs.values()]
 
 
 def _normalisation(config: tidl.Config) -> Iterator[Finding]:
-    mean, scale = config.numbers("inMean"), config.numbers("inScale")
     if 1 not in config.numbers("inDataNorm"):
-        if any(mean) or any(figure != 1 for figure in scale):
+        if any(config.numbers("inMean")) or set(config.numbers("inScale")) - {1}:
             cause = "inMean and inScale are ignored, because inDataNorm is not 1."
-            yield _finding(cause, "inDataNorm = 1", keys=["inDataNorm"])
+            yield _finding("inDataNorm", cause, "inDataNorm = 1")
         return
-    for entry in config.inputs():
-        channels = entry.shape[1] or 1
-        for key, figures in (("inMean", entry.mean), ("inScale", entry.scale)):
-            if (entry.mean or entry.scale or not (mean or scale)) and len(figures) < channels:
-                cause = f"{key} has {len(figures)} values for {channels} channels."
-                yield _finding(cause, f"Give {key} one value for each channel.", keys=[key])
+    pairs = zip(config.inputs(), config.numbers("inDataNorm"), strict=False)
+    channels = sum(entry.shape[1] or 1 for entry, normalised in pairs if normalised)
+    for key in ("inMean", "inScale"):
+        if (count := len(config.numbers(key))) < channels:
+            cause = f"{key} has {count} values for {channels} channels."
+            yield _finding(key, cause, f"Give {key} one value for each channel.")
 
 
 def _scaling(entry: tidl.Input) -> Iterator[Finding]:
     if entry.file_dtype not in (entry.dtype, "float32"):
-        cause = f"The file is {entry.file_dtype} and the input {entry.dtype}; TIDL does not rescale integers."
-        yield _finding(
-            cause, tidl.config_lines(entry.file_dtype), "possible", keys=["rawDataInElementType"]
-        )
+        cause = f"TIDL does not rescale a file of {entry.file_dtype} for an input of {entry.dtype}."
+        fix = tidl.config_lines(entry.file_dtype)
+        yield _finding("rawDataInElementType", cause, fix, "possible")
     if entry.dtype == "float32":
         return
     scale = max(map(abs, entry.scale), default=1.0)
     span = (2 ** np.iinfo(entry.dtype).bits - 1) / entry.quant_factor * scale
-    evidence: dict[str, Any] = {"keys": ["inQuantFactor", "inScale"], "span": span}
     if span < 0.05 and entry.quant_factor > 1 > scale:
         cause = f"inQuantFactor and inScale both scale the input down, so it spans only {span:.3g}."
-        yield _finding(cause, "Keep one: drop inQuantFactor, or drop inDataNorm.", **evidence)
+        fix = "Keep one: drop inQuantFactor, or drop inDataNorm."
+        yield _finding("inQuantFactor", cause, fix, span=span)
     elif span > 2000 and entry.dtype.endswith("8"):
         cause = f"The network's input spans {span:,.0f}, so a scale is probably inverted."
         fix = "inQuantFactor is 1 / the ONNX scale, and inScale is 1 / std."
-        yield _finding(cause, fix, "possible", **evidence)
+        yield _finding(
+            "inScale" if scale > 1 else "inQuantFactor", cause, fix, "possible", span=span
+        )
 
 
 def _file_format(config: tidl.Config) -> Iterator[Finding]:
-    name = "".join(config.settings.get("inData", [])[:1]).lower()
-    file_format = config.number("inFileFormat", -1)
+    name, file_format = config.text("inData").lower(), config.number("inFileFormat", -1)
     if file_format == _RAW_FILE and name.endswith(_PICTURES):
         yield _finding(
-            "inData is a picture, but it is read as raw bytes.",
-            "inFileFormat = 0",
-            keys=["inFileFormat"],
+            "inFileFormat", "inData is a picture, read as raw bytes.", "inFileFormat = 0"
         )
     if file_format in (0, 2) and name.endswith((".y", ".bin", ".raw")):
-        yield _finding(
-            "inData is a raw file, but it is not read as one.",
-            "inFileFormat = 1",
-            keys=["inFileFormat"],
-        )
+        yield _finding("inFileFormat", "inData is a raw file, not read as one.", "inFileFormat = 1")
 
 
-def _raw_file(config: tidl.Config, folder: Path | None, notes: list[str]) -> Tensor | None:
-    if config.number("inFileFormat", -1) != _RAW_FILE or not config.settings.get("inData"):
+def _raw_file(config: tidl.Config, folder: Path, notes: list[str]) -> Tensor | None:
+    name = config.text("inData")
+    if not name or config.number("inFileFormat", -1) != _RAW_FILE:
         return None
-    name = config.settings["inData"][0]
     # The config's paths are often another machine's, with the file copied beside it.
-    for path in (
-        (folder or Path()) / name,
-        (folder or Path()) / name.replace("\\", "/").split("/")[-1],
-    ):
-        try:
+    for path in (folder / name, folder / PureWindowsPath(name).name):
+        with suppress(OSError):
             if path.is_file():
                 return Tensor(mapped(path), typed=False, file_name=path.name)
-        except (OSError, ValueError):
-            continue
     notes.append(f"The size of {name} was not checked: the file is not here.")
     return None
 
 
-def _file_size(config: tidl.Config, raw: Tensor, notes: list[str]) -> Iterator[Finding]:
-    entries = config.inputs()
-    if any(None in entry.shape for entry in entries):
-        notes.append(
-            "The raw file's size was not checked: the config leaves the shape to the model."
-        )
-        return
-    frame = sum(
-        math.prod(n or 0 for n in entry.shape) * np.dtype(entry.file_dtype).itemsize
-        for entry in entries
-    )
-    frames = int(config.number("numFrames", -1))
+def _file_size(config: tidl.Config, raw: Tensor, notes: list[str]) -> list[Finding]:
+    sizes = [entry.file_bytes() for entry in config.inputs()]
+    if not all(sizes):
+        notes.append("The raw file's size was not checked: the config does not give the shape.")
+        return []
+    frame, frames = sum(sizes), int(config.number("numFrames", -1))
     size, needed = raw.values.size, frame * max(frames, 1)
-    sizes = f"{raw.file_name or 'The raw file'} has {size:,} bytes, and the config reads {needed:,}"
-    evidence: dict[str, Any] = {"keys": ["inData"], "bytes": size, "expected_bytes": needed}
-    fix = "Write it with: edgekit encode SOURCE OUT --config CONFIG"
-    if size > needed and entries[0].file_dtype != "float32" and holds_floats(raw.values, 4):
-        yield _finding(
-            f"{sizes}; it holds float32.", f"rawDataInElementType = 6\nOr: {fix}", **evidence
-        )
+    as_integers = config.inputs()[0].file_dtype != "float32"
+    certainty: Certainty = "likely"
+    if size > needed and as_integers and raw.values[:65536].any() and holds_floats(raw.values, 4):
+        cause = "it holds float32, which needs rawDataInElementType = 6"
     elif size < needed:
-        yield _finding(f"{sizes}; the rest is filled with zeros.", fix, **evidence)
+        cause = "the rest is filled with zeros"
     elif size % frame:
-        yield _finding(f"{sizes}; a header, padding or another shape is likely.", fix, **evidence)
-    elif size > needed and frames > 0:
-        yield _finding(
-            f"{sizes}; it has more frames, channels or bytes a value.", fix, "possible", **evidence
-        )
+        cause = "it has a header, padding or another shape"
+    elif frames > 0 and size / needed in (2, 3, 4):
+        cause, certainty = "it has more frames, more channels or a wider type", "possible"
+    else:
+        return []
+    cause = f"{raw.file_name or 'The file'} has {size:,} bytes and TIDL reads {needed:,}; {cause}."
+    return [_finding("inData", cause, _REWRITE, certainty, bytes=size, expected_bytes=needed)]
 
 
-def _against_input(config: tidl.Config, tensor: Tensor) -> Iterator[Finding]:
-    """Encode the input as the config says, and see what is lost."""
-    if tensor.known is not None:  # The printed values stand in for the rest.
-        entry = config.inputs()[0]
-        shape = (
-            [n or 1 for n in entry.shape] if math.prod(n or 1 for n in entry.shape) < 2**26 else [1]
-        )
-        tensor = Tensor(np.resize(tensor.values[tensor.known], shape))
-    try:
-        encoded = encode(tensor, config=config)
-    except InputError as error:
-        yield _finding(
-            f"The input does not fit the config: {error}.", "Correct the one or the other.", keys=[]
-        )
-        return
+def _against_input(config: tidl.Config, tensor: Tensor, raw: Tensor | None) -> Iterator[Finding]:
+    """Encode the input as the config says; see what is lost, and whether `raw` agrees."""
+    if tensor.known is not None:  # The printed values show the range, but have no shape.
+        kept = {key: words for key, words in config.settings.items() if key not in tidl.SHAPE_KEYS}
+        config, tensor, raw = tidl.Config(kept), Tensor(tensor.values[tensor.known][None]), None
+    encoded = encode(tensor, config=config)
     for loss in encoded.findings:
-        low, high = encoded.facts["range"]
-        dtype = encoded.facts["dtype"]
-        factor, zero_point = fitting(low, high, dtype)
+        factor, zero_point = fitting(*encoded.facts["range"], encoded.facts["dtype"])
         missing = not config.settings.keys() & {"inQuantFactor", "inTensorScale"}
-        cause = f"inQuantFactor {'is missing' if missing else 'does not suit the input'}. {loss.summary}"
-        fix = f"inQuantFactor = {factor:.7g}" + (
-            f"\ninZeroPoint = {zero_point}" if zero_point else ""
+        cause = "is missing" if missing else "does not suit the input"
+        fix = f"inQuantFactor = {factor:.7g}" + f"\ninZeroPoint = {zero_point}" * bool(zero_point)
+        yield _finding(
+            "inQuantFactor", f"inQuantFactor {cause}. {loss.summary}", fix, **loss.evidence
         )
-        yield _finding(cause, fix, keys=["inQuantFactor"], quant_factor=factor, **loss.evidence)
+    if raw and not encoded.findings and raw.values.size == len(encoded.data):
+        dtype = config.inputs()[0].file_dtype
+        ours, theirs = np.frombuffer(encoded.data, dtype), raw.values.view(dtype)
+        slack = 1e-4 if dtype == "float32" else 1  # Truncating for rounding is harmless.
+        if differing := np.count_nonzero(~np.isclose(ours, theirs, atol=slack)):
+            cause = f"{differing:,} values of the raw file differ from the input, so encoded."
+            yield _finding("inData", cause, _REWRITE, "possible", differing=differing)

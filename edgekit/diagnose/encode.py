@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edgekit.diagnose import encode_options as options
 from edgekit.diagnose.encode_loss import limits, measure
 from edgekit.diagnose.encode_target import Target, as_planes, from_rknn, from_tidl
 from edgekit.evidence import tidl
 from edgekit.evidence.sources import read_text
-from edgekit.evidence.tensor import Tensor, type_name
+from edgekit.evidence.tensor import Tensor
 from edgekit.evidence.tensors import load, read
-from edgekit.faults.storage import INTEGERS, Storage
+from edgekit.faults.storage import Storage
 from edgekit.faults.values import Normalisation
 from edgekit.files import write_new
 from edgekit.report import Images, InputError, Report
@@ -58,29 +58,18 @@ def encode(
     source = _source(tensor, shape, source_dtype)
     notes: list[str] = []
     target = _device(source, config, attributes, notes)
-    target = _with_quantisation(target, dtype, scale, quant_factor, zero_point)
-    target = _with_layout(target, layout, block, row_stride)
-    swap = _swaps_channels(channel_order, target.bgr and source.is_image)
-    own = (
-        None
-        if mean is None and std is None
-        else Normalisation("own", _figures(mean, "mean", 0), _figures(std, "std", 1))
-    )
+    target = options.with_quantisation(target, dtype, scale, quant_factor, zero_point)
+    target = options.with_layout(target, layout, block, row_stride)
+    swap = options.swaps_channels(channel_order, target.bgr and source.is_image)
+    own = Normalisation("own", options.figures(mean, "mean", 0), options.figures(std, "std", 1))
     values = source.values
-    if swap or target.layout or target.row_stride or (own and len(own.mean + own.std) > 2):
-        values, came_in = as_planes(source, target.shape, _layout_name(source_layout))
+    if swap or target.layout or target.row_stride or len(own.mean + own.std) > 2:
+        values, came_in = as_planes(source, target.shape, options.layout_name(source_layout))
         target = replace(target, layout=target.layout or came_in)
-    pixels = own is None and _holds_pixels(values)
-    storage = _storage(target, "uint8" if own is None and values.dtype == np.uint8 else "float32")
-    values = _prepared(values, own, swap)
-    if pixels and target.shape and np.allclose(limits(storage), (0, 1), atol=0.01):
-        values = values / np.float32(255)
-        notes.append("The device's range is 0..1, so the pixels were divided by 255.")
-    elif target.normalisation and not pixels:
-        values = _per_channel(target.normalisation, values).undo(values, 1)
-        notes.append(
-            "TIDL applies inMean and inScale itself, so the file holds the values before them."
-        )
+    if mean is not None or std is not None:
+        values = _per_channel(own, values).apply(values, min(1, values.ndim - 1))
+    storage = _storage(target, "uint8" if values.dtype == np.uint8 else "float32")
+    values = _in_device_units(_swapped(values) if swap else values, target, storage, notes)
     report = _encoded(values, storage, target.float_file, notes)
     report.sources = {"tensor": tensor, "config": config, "attributes": attributes}
     if out is not None:
@@ -112,85 +101,24 @@ def _device(source: Tensor, config: Any, attributes: Any, notes: list[str]) -> T
     return target
 
 
-def _with_quantisation(
-    target: Target, dtype: Any, scale: Any, factor: Any, zero_point: Any
-) -> Target:
-    if scale is not None and factor is not None:
-        raise InputError("give a scale or a quant factor, not both; one is the other's reciprocal")
-    if dtype is not None:
-        target = replace(target, dtype=type_name(dtype), float_file=False)
-        if target.dtype not in INTEGERS:
-            target = replace(target, scale=1.0, zero_point=0)
-    if factor is not None:
-        target = replace(target, scale=1 / _positive(factor, "quant factor"))
-    if scale is not None:
-        target = replace(target, scale=_positive(scale, "scale"))
-    if zero_point is not None:
-        target = replace(target, zero_point=_whole(zero_point, "zero point"))
-    if target.dtype is None and (target.scale, target.zero_point) != (1, 0):
-        raise InputError("a scale or zero point needs a dtype, such as uint8")
-    return target
-
-
-def _with_layout(target: Target, layout: str | None, block: Any, row_stride: Any) -> Target:
-    name = _layout_name(layout) or target.layout
-    if packed := re.fullmatch(r"NC(\d{1,4})HW\1", name or ""):
-        name, block = "NC1HWC2", packed[1]
-    block = target.block if block is None else _whole(block, "block")
-    if name not in (None, "NCHW", "NHWC", "NC1HWC2"):
-        raise InputError(f"the layout is NCHW, NHWC, NC4HW4 or NC1HWC2, not {layout!r}")
-    if (name == "NC1HWC2" and block < 1) or (name == "NHWC" and block):
-        raise InputError("NC1HWC2 needs a block, the channels in each pack, and NHWC takes none")
-    stride = target.row_stride if row_stride is None else _whole(row_stride, "row stride")
-    return replace(target, layout="NC1HWC2" if block else name, block=block, row_stride=stride)
-
-
-def _layout_name(layout: str | None) -> str | None:
-    name = None if layout is None else str(layout).upper()
-    return f"N{name}" if name in ("CHW", "HWC") else name
-
-
-def _swaps_channels(order: str | None, default: bool) -> bool:
-    if order is not None and str(order).upper() not in ("RGB", "BGR"):
-        raise InputError(f"the channel order is RGB or BGR, not {order!r}")
-    return default if order is None else order.upper() == "BGR"
-
-
-def _figures(given: Any, what: str, default: float = 0) -> tuple[float, ...]:
-    """Numbers from a number, a sequence, or text such as "0.5,0.5,0.5" or "1/255"."""
-    if given is None:
-        return (default,)
-    words = given.replace(",", " ").split() if isinstance(given, str) else np.ravel(given)
-    try:
-        fractions = [
-            str(word).partition("/") if isinstance(word, str) else (word, "", "") for word in words
-        ]
-        figures = tuple(float(top) / float(bottom or 1) for top, _, bottom in fractions)
-    except (ValueError, TypeError, ZeroDivisionError):
-        figures = ()
-    if not figures or not all(abs(figure) < 1e30 for figure in figures):
-        raise InputError(f"the {what} must be a finite number, not {given!r:.40}")
-    return figures
-
-
-def _positive(given: Any, what: str) -> float:
-    figure, *others = _figures(given, what)
-    if others or figure < 1e-30:
-        raise InputError(f"the {what} must be one positive number, not {given!r:.40}")
-    return figure
-
-
-def _whole(given: Any, what: str) -> int:
-    figure, *others = _figures(given, what)
-    if others or not figure.is_integer():
-        raise InputError(f"the {what} must be one whole number, not {given!r:.40}")
-    return int(figure)
-
-
-def _holds_pixels(values: NDArray[Any]) -> bool:
-    if values.dtype == np.uint8:
-        return True
-    return bool(16 < values.max() <= 255 and values.min() >= 0 and (values % 1 == 0).all())
+def _in_device_units(
+    values: NDArray[Any], target: Target, storage: Storage, notes: list[str]
+) -> NDArray[Any]:
+    """Pixels go to a device that normalises as they are; a normalised tensor is turned back."""
+    if (
+        values.dtype == np.uint8
+        and target.shape
+        and np.allclose(limits(storage), (0, 1), atol=0.01)
+    ):
+        notes.append("The device's range is 0..1, so the pixels were divided by 255.")
+        return values / np.float32(255)
+    if not target.normalisation:
+        return values
+    if values.dtype == np.uint8 or (values.min() >= 0 and 16 < values.max() <= 255):
+        notes.append("The source was taken for pixels, which TIDL normalises itself.")
+        return values
+    notes.append("TIDL applies inMean and inScale, so the file holds the values before them.")
+    return _per_channel(target.normalisation, values).undo(values, 1)
 
 
 def _storage(target: Target, default_dtype: str) -> Storage:
@@ -205,17 +133,15 @@ def _storage(target: Target, default_dtype: str) -> Storage:
     )
 
 
-def _prepared(values: NDArray[Any], own: Normalisation | None, swap: bool) -> NDArray[Any]:
-    if own:
-        if 0 in own.std:
-            raise InputError("the std cannot be 0")
-        values = _per_channel(own, values).apply(values, min(1, values.ndim - 1))
-    if swap and values.shape[1] != 3:
-        raise InputError(f"BGR needs 3 channels, and there are {values.shape[1]}")
-    return values[:, ::-1] if swap else values
+def _swapped(planes: NDArray[Any]) -> NDArray[Any]:
+    if planes.shape[1] != 3:
+        raise InputError(f"BGR needs 3 channels, and there are {planes.shape[1]}")
+    return planes[:, ::-1]
 
 
 def _per_channel(normalisation: Normalisation, values: NDArray[Any]) -> Normalisation:
+    if 0 in normalisation.std:
+        raise InputError("the std cannot be 0")
     for count in {len(normalisation.mean), len(normalisation.std)} - {1}:
         if count != values.shape[1]:
             raise InputError(f"there are {count} means or scales for {values.shape[1]} channels")

@@ -15,6 +15,7 @@ from edgekit.faults.storage import channel_axis
 from edgekit.faults.values import Normalisation
 from edgekit.report import InputError, brief
 
+Shape = Sequence[int | None] | None
 _AS_PLANES = {"NCHW": (0, 1, 2, 3), "NHWC": (0, 3, 1, 2)}
 
 
@@ -91,19 +92,19 @@ def _planar_shape(line: rknn.Attributes, tensor: Tensor) -> tuple[int | None, ..
 
 def _suits(line: rknn.Attributes, tensor: Tensor) -> bool:
     shape, values = _planar_shape(line, tensor), tensor.values
+    if (values.ndim == 1 or not tensor.shaped) and values.size == math.prod(line.shape):
+        return True
     if shape is None:
-        flat = values.ndim == 1 and values.size == math.prod(line.shape)
-        return flat or values.squeeze().shape == tuple(n for n in line.shape if n > 1)
+        return values.squeeze().shape == tuple(n for n in line.shape if n > 1)
     if shape[1] is None:
         counts = (_planes(values, layout).shape[1] for layout in _layouts(tensor, shape))
         return any(-(-count // line.shape[-1]) == line.shape[1] for count in counts)
     return bool(_layouts(tensor, shape))
 
 
-def as_planes(
-    tensor: Tensor, shape: Sequence[int | None] | None, layout: str | None
-) -> tuple[NDArray[Any], str]:
+def as_planes(tensor: Tensor, shape: Shape, layout: str | None) -> tuple[NDArray[Any], str]:
     """The tensor as NCHW, and the layout that it came in. `layout` is the user's word on that."""
+    tensor = _unflattened(tensor, shape, layout)
     values = tensor.values
     if not 2 <= values.ndim <= 4:
         raise InputError(f"channels and layouts need 2 to 4 axes; give a shape for {values.shape}")
@@ -118,8 +119,19 @@ def as_planes(
     return _planes(values, fitting[0]), fitting[0]
 
 
-def _layouts(tensor: Tensor, shape: Sequence[int | None] | None) -> list[str]:
-    """The layouts in which the tensor has the channels, rows and columns of `shape`, likeliest first."""
+def _unflattened(tensor: Tensor, shape: Shape, layout: str | None) -> Tensor:
+    """Values with no shape of their own take the device's."""
+    lengths = [n or 0 for n in shape or [0]]
+    if (tensor.shaped and tensor.values.ndim > 1) or tensor.values.size != math.prod(lengths):
+        return tensor
+    if lengths[1] > 1 and not layout:
+        raise InputError("the source is flat; give its layout (NCHW or NHWC) or its shape")
+    n, c, h, w = lengths
+    return tensor.fit((n, h, w, c) if layout == "NHWC" else (n, c, h, w))
+
+
+def _layouts(tensor: Tensor, shape: Shape) -> list[str]:
+    """The layouts that give the channels, rows and columns of `shape`, likeliest first."""
     values = tensor.values
     if not 2 <= values.ndim <= 4:
         return []

@@ -25,6 +25,8 @@ _RESPELLINGS = [
     ("..", r"(?<![^\W\d])\.{3,}", " ... "),
     (":", r"\d{4}[-/]\d\d?[-/]\d\d?[ T]+\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?", ""),
     (":", r"\d\d:\d\d:\d\d(?:\.\d+)?", ""),
+    ("(ACTUAL)", r"(?m)^.*\(ACTUAL\).*", ""),
+    ("shape(", r"shape\((\d+)\.(\d+)\)", r"shape(\1, \2)"),
     ("n_elems", r"(?m)^.*n_elems.*", "RKNN attributes"),
     ("] ", r"(?m)^\[ *\d+\.\d{6}\] (?=[A-Za-z])", ""),
 ]
@@ -38,9 +40,11 @@ _REFUSALS = [
         "these are decoded boxes; dump the tensor before decoding",
     ),
 ]
-_LINE_NUMBER = re.compile(r" *(\d+)\.(?: +|$)")
+_LINE_NUMBER = re.compile(r" *(\d{1,9})\.(?: +|$)")
 _COMMA_NUMBER = r"[-+]?\d++(?:,\d++)?+(?:[eE][-+]?\d++)?+"
 _COMMA_ROW = re.compile(rf"(?m)^[ \t]*+(?:{_COMMA_NUMBER}(?:[; \t]++|$))++$")
+_COMMA_SEPARATED = re.compile(r"(?m)^[-+]?\d++,(?:\d*+[.,]|-)")
+_THOUSANDS = re.compile(r"(?m)(?:^|[;\t])(-?\d{1,3}(?:(?:,\d{3})+\.|(?:\.\d{3})+,)\d+)(?=[;\t]|$)")
 
 
 def clean(text: str) -> str:
@@ -62,41 +66,38 @@ def _without_line_numbers(text: str) -> str:
     """Drop a forum's "1. ", "2. ". NumPy prints the value one that way too, inside brackets."""
     if not re.search(r"\n *1\. ", "\n" + text):
         return text
-    lines, depth, due = text.split("\n"), 0, 1
+    lines, depth, last = text.split("\n"), 0, 0
     for index, line in enumerate(lines):
-        mark = _LINE_NUMBER.match(line)
-        if mark and (
-            mark[1] == str(due) if due > 1 and mark[1] != "1" else mark[1] == "1" and not depth
-        ):
-            rest, following = line[mark.end() :], "".join(lines[index + 1 : index + 3])
-            if mark[1] != "1" or _is_numbered(rest, following):
-                lines[index], due = rest, int(mark[1]) + 1
+        if mark := _LINE_NUMBER.match(line):
+            number, rest = int(mark[1]), line[mark.end() :]
+            following = "".join(lines[index + 1 : index + 3])
+            if number == last + 1 > 1 or (number == 1 and not depth and _opens(rest, following)):
+                lines[index], last = rest, number
         depth = max(0, depth + line.count("[") - line.count("]"))
     return "\n".join(lines)
 
 
-def _is_numbered(rest: str, following: str) -> bool:
-    if re.search(r"\d\.(?:\s|$)", rest):
-        return False
-    if re.search(r"[^-+\d.e\s]", rest) or re.match(r" *2\.(?!\d)|复制代码", following):
+def _opens(rest: str, following: str) -> bool:
+    """Whether the "1." before `rest` opens a numbered block."""
+    if re.search(r"[^-+\d.e\s\]]", rest) or re.match(r" *2\.(?!\d)|复制代码", following):
         return True
-    raise InputError(f"'1. {rest[:20]}': is '1.' a line number? Delete it, or write it as 1.0")
+    if not rest or re.search(r"\d\.(?:\s|$)|\]", rest):
+        return False
+    raise InputError(f"is '1.' before {rest[:20]!r} a line number? Delete it, or write it as 1.0")
 
 
 def with_decimal_points(text: str, integers: bool) -> str:
     """Turn "0,5;1,25" into "0.5;1.25", unless the values are known to be `integers`."""
-    if integers or not re.search(r"\d,\d", text):
+    if "," not in text or not re.search(r",\d", text):
         return text
-    if grouped := re.search(r"(?m)(?:^|;|\t)(-?\d{1,3}(?:[.,]\d{3})++(?:[.,]\d+))[;\t]", text):
-        if "," in grouped[1] and "." in grouped[1]:
-            raise InputError(f"{grouped[1]!r} has a thousands separator; save plain numbers")
+    if (";" in text or "\t" in text) and (grouped := _THOUSANDS.search(text)):
+        raise InputError(f"{grouped[1]!r} has a thousands separator; save plain numbers")
     rows = "\n".join(_COMMA_ROW.findall(text))
-    if "," not in rows or re.search(r"(?m)^[-+]?\d+,[-+]?\d*[.,]|^[-+]?\d+,-", text):
+    if integers or "," not in rows or _COMMA_SEPARATED.search(text):
         return text
     if re.search(r"\d[; \t]+[-+\d]", rows) or re.search(r",0\d", rows):
         return _COMMA_ROW.sub(lambda row: row[0].replace(",", "."), text)
     if doubtful := re.search(r"\d+,\d\d+", rows):
-        raise InputError(
-            f"is {doubtful[0][:30]!r} one number or two? Use decimal points, or give an integer dtype"
-        )
+        advice = "Use decimal points, or give an integer dtype"
+        raise InputError(f"is {doubtful[0][:30]!r} one number or two? {advice}")
     return text

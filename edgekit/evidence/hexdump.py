@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,106 +12,92 @@ from edgekit.evidence.tensor import Tensor
 from edgekit.report import InputError
 
 MOST_BYTES = 2**28
-_ADDRESSED = re.compile(
-    r"(?im)^[ \t]*+(?:(\*)$|(?:0x)?([\da-f]{6,16})(?: <[^>\n]*>)?(?:$|(:?)[ \t]++"
-    r"((?:0x)?[\da-f]{2,16}\b.*)))"
-)
-_ROW = re.compile(
-    r"(?im)^(?:[^\n:=]*[:=])?[ \t\[{(]*+((?:(?:0x)?[\da-f]{2,16}\b[ \t,]*+)++)[\]}); ]*$"
-)
-_HINT = re.compile(
-    r"(?im)0x[\da-f]|(?<![\w.+-])(?:0\d|\d[a-f]|[a-f][\da-f])[\da-f]*+(?![\w.:,/+-])"
-)
-_WORD = re.compile(r"(?i)(?:0x)?([\da-f]+)")
 _LOOK_AHEAD = 4096
+_WORD = r"(?:0x)?(?:[\da-f]{2}){1,8}+(?![^\s,\]});-])"
+# Two blanks end a row and start its characters, except midway through 16 single bytes.
+_WORDS = rf"(?:(?:\w\w ){{8}} (?={_WORD}))?{_WORD}(?:(?:, ?|[ \t-]){_WORD})*+"
+_FLAGS = re.IGNORECASE | re.MULTILINE | re.ASCII
+_ADDRESSED = re.compile(
+    rf"^ *+(?:(\*)$|(?:0x)?([\da-f]{{6,16}})(?: <[^>\n]*>)?(?:$|(:?)[ \t]++({_WORDS})))", _FLAGS
+)
+_BARE = re.compile(rf"^([^\n:=]*+[:=])?[ \t\[{{(]*+((?:{_WORD}[ \t,]*+)++)[\]}}); ]*$", _FLAGS)
+# Decimal prints have no leading zeros, and no letter but an exponent's.
+_HEX_ONLY = re.compile(r"(?<![\w.+-])(?:0[\dx]|\d*[a-df]|\d*e\b|e\d)[\da-f]*(?![\w.])", _FLAGS)
+_FRACTIONS = re.compile(r"(?m)(?:^|[\[:=])[\s\[]*+-?\d+\.\d+(?:[\s,\]]|$)")
+
+
+class _Row(NamedTuple):
+    address: str
+    data: bytes
+    repeated: bool = False
 
 
 def read_hex(text: str) -> Tensor | None:
     """The dumped bytes, or None if `text` is not a hex dump."""
     head = text[:_LOOK_AHEAD]
-    if not _HINT.search(head) or re.search(r"(?m)(?:^|[\[ \t,])-?\d+\.\d+[\s,]+-?\d+\.\d", head):
+    if not _HEX_ONLY.search(head) or _FRACTIONS.search(head):
         return None
-    lines = _ADDRESSED.findall(text)
-    first = next((line for line in lines if line[3]), None)
-    if first and (first[2] or len(first[1]) != len(_words(first[3])[0])) and _is_hex(first[1:]):
-        return _tensor(_joined(lines), 1)
-    words = " ".join(_ROW.findall(text)).replace(",", " ").split()
-    if not words or not _is_hex(words) or re.search(r"(?m)^[\s\[]*-?\d+\.\d", head):
-        return None
-    digits = [word.lower().removeprefix("0x") for word in words]
-    width = max(map(len, digits))
-    prefixed = all(word[:2].lower() == "0x" for word in words)
-    if width not in (2, 4, 8, 16) or not (prefixed or min(map(len, digits)) == width):
-        return None
-    if len(words) == 1 and words[0] != text.strip():
-        return None  # An address in a sentence.
-    return _tensor(_little_endian([word.zfill(width) for word in digits]), width // 2)
+    for _, address, colon, words in _ADDRESSED.findall(head):
+        if words and (colon or len(address) != len(_digits(words)[0])):
+            if _HEX_ONLY.search(f"{address} {words}"):
+                return _tensor(_addressed(text), 1)
+            break
+    return _bare(text)
 
 
-def _is_hex(words: list[str] | tuple[str, ...]) -> bool:
-    """Decimal prints have no leading zeros, and no letter but an exponent's."""
-    return bool(re.search(r"(?i)\b0[\dx]|[a-df]|\be|e\b", " ".join(words[:_LOOK_AHEAD])))
+def _bare(text: str) -> Tensor | None:
+    rows = _BARE.findall(text)
+    printed = " ".join(words for _, words in rows)
+    digits = _digits(printed)
+    lines_with_numbers = len(re.findall(r"(?m)\d\W*$", text))
+    if len(set(map(len, digits))) != 1 or not _HEX_ONLY.search(printed):
+        return None
+    if len(rows) <= lines_with_numbers / 2 and len(digits) < 4:
+        return None  # Addresses or flags in a log.
+    if len({re.sub(r"\d+", "", label) for label, _ in rows if label}) > 1:
+        raise InputError("the hex values have different labels; give one tensor at a time")
+    if len(rows) < len(re.findall(r"(?im)^\W*(?:0x)?[\da-f]{2,}\W+\w+\W+\w", text)):
+        raise InputError("a row of the hex dump has something that is no hex word")
+    return _tensor(_little_endian(digits), len(digits[0]) // 2)
+
+
+def _digits(words: str) -> list[str]:
+    return re.findall(r"\w+", words.lower().replace("0x", ""))
+
+
+def _little_endian(digits: list[str]) -> bytes:
+    return bytes.fromhex("".join(reversed(digits)))[::-1]
 
 
 def _tensor(data: bytes, width: int) -> Tensor:
     return Tensor(np.frombuffer(data, np.uint8), typed=False, shaped=False, word_bytes=width)
 
 
-def _little_endian(words: list[str]) -> bytes:
-    return bytes.fromhex("".join(reversed(words)))[::-1]
-
-
-def _words(row: str) -> list[str]:
-    """The hex words of a row, up to its column of characters."""
-    columns = re.split(r" {2,}", row.split("|")[0].strip(), maxsplit=2)
-    halves = len(columns) > 1 and len(columns[0]) == 23 and "|" in row  # hexdump -C
-    if halves or (len(columns) > 1 and re.fullmatch(r"(?i)(?:[\da-f]{2} )+[\da-f]{2}", columns[1])):
-        columns[0] += " " + columns[1]
-    words: list[str] = []
-    for word in re.split(
-        r"[\s,]+|(?<=\w)-(?=\w\w )",
-        row if columns[0].count(" ") < 1 and "0x" in row else columns[0],
-    ):
-        digits = _WORD.fullmatch(word)
-        if not digits or len(digits[1]) % 2 or (words and len(digits[1]) > len(words[0])):
-            break
-        words.append(digits[1])
-    return words or [""]
-
-
-def _joined(lines: list[tuple[str, str, str, str]]) -> bytes:
-    """The rows' bytes, checked against their addresses. A "*" repeats the row before it."""
-    rows: list[tuple[str, bytes, bool]] = []
-    for star, address, colon, row in lines:
+def _addressed(text: str) -> bytes:
+    rows: list[_Row] = []
+    for star, address, colon, words in _ADDRESSED.findall(text):
         if star and rows:
-            rows[-1] = (*rows[-1][:2], True)
+            rows[-1] = rows[-1]._replace(repeated=True)
         elif address:
-            words = _words(row)
-            in_order = colon and "0x" not in row and len(words[0]) <= 4  # xxd
-            rows.append(
-                (
-                    address,
-                    bytes.fromhex("".join(words)) if in_order else _little_endian(words),
-                    False,
-                )
-            )
-    for base in (16, 8):
-        if (data := _contiguous(rows, base)) is not None:
-            return data
+            digits = _digits(words)
+            in_order = colon and "0x" not in words and len(digits[0]) <= 4  # xxd
+            data = bytes.fromhex("".join(digits)) if in_order else _little_endian(digits)
+            rows.append(_Row(address, data))
+    octal = all(re.fullmatch("[0-7]{7}", row.address) for row in rows)  # od
+    for base in (16, 8) if octal else (16,):
+        if joined := _joined(rows, base):
+            return joined
     raise InputError("the hex dump's addresses do not match its rows; a row is cut or missing")
 
 
-def _contiguous(rows: list[tuple[str, bytes, bool]], base: int) -> bytes | None:
-    if base == 8 and not all(re.fullmatch("[0-7]+", row[0]) for row in rows):
-        return None
-    data = bytearray()
-    for (address, row, repeated), (following, rest, _) in pairwise(rows):
-        step = int(following, base) - int(address, base)
-        if len(data) + step > MOST_BYTES:
-            raise InputError(f"the hex dump spans more than {MOST_BYTES >> 20} MB")
-        if repeated and row and step > 0 and step % len(row) == 0:
-            row *= step // len(row)
-        if step != len(row) and (rest or step != len(row) - 1):  # hexdump pads an odd last byte.
+def _joined(rows: list[_Row], base: int) -> bytes | None:
+    joined = bytearray()
+    for row, following in pairwise(rows):
+        data, step = row.data, int(following.address, base) - int(row.address, base)
+        if row.repeated and data and 0 < step <= MOST_BYTES - len(joined):
+            data *= step // len(data)
+        padding = len(data) - step  # hexdump fills its last word, then prints the true length.
+        if padding not in ((0,) if following.data else (0, 1)):
             return None
-        data += row[:step]
-    return bytes(data + rows[-1][1])
+        joined += data[:step]
+    return bytes(joined + rows[-1].data)

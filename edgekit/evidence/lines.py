@@ -11,9 +11,8 @@ SHAPE_WORD = r"(?i:shape|dims?|dimensions?|size|形状|维度)"
 
 _WORD = rf"(?:{NUMBER}(?![A-Za-z_%/\d]|[-+.]\S| *[:=]|\](?: *[:=\[]| +[-+\d]))|\.\.\.)"
 _RUN = re.compile(rf"{ARRAY}|(?<![A-Za-z_\d.#/+-])(?<!\w\[){_WORD}(?:[ \t,;|]++{_WORD})*+")
-_SHAPE = re.compile(
-    rf"(?:{SHAPE_WORD}[ :=(\[]++|\w\[(?=\d+,))(\d++(?:(?:[ ,x*]++|(?<=\d\d)\.)\d++){{1,7}})[ ,)\]:]*$"
-)
+_LENGTHS = r"(\d++(?:[ ,x*]++\d++){1,7})"
+_SHAPE = re.compile(rf"(?:{SHAPE_WORD}[ :=(\[]++|\w\[(?=\d+,)){_LENGTHS}[ ,)\]:]*$")
 _RULE = re.compile(r"\s*(?:[-=_*|:]\s*){3,}|(?i:\W*(?:data\W+)?batch\W*\d+\W*)")
 _ENDED = re.compile(r"[ \t,;|]*+(?:$|[^\x00-\x7f]|[()\]}])")
 _NEXT_LABEL = re.compile(r"[ \t,;|]++\w[\w\[\] ]{0,40}[:=]")

@@ -142,7 +142,7 @@ def _bracketed(text: str, start: int, limit: int) -> tuple[Printed | None, int]:
             axes = _axes(open_lists.pop())
             if open_lists:
                 open_lists[-1].append(axes)
-            elif len(words) < 4 and not (words and all(map(_IS_NUMBER, words))):
+            elif len(words) < 4 and not any(map(_IS_NUMBER, words)):  # As in a date or a range.
                 return None, piece.end()
             else:
                 return Printed(words, axes, text[start] == "("), piece.end()

@@ -52,15 +52,18 @@ class Rows:
             self._check_indices()
         if (column and len(self.rules) < 2) or len(self.rows) == 1:
             return [(self._flat(words, size), self.bracketed)]
-        rows = self._without_headers([split(row) for row in self.rows])
+        rows = [split(row) for row in self.rows]
+        rows = rows if self.bracketed else self._without_headers(rows)
         if self.bracketed and len(set(map(len, rows))) > 1:
             return [(Printed(row, (len(row),)), True) for row in rows]
         return [self._grid(rows, size, table)]
 
     def _flat(self, words: list[str], size: int) -> Printed:
-        if size > len(words) and not (self.labelled or self.bracketed or GAP in words):
-            words = [*words, GAP]  # Only the first values were printed under the shape.
-        return Printed(without_gaps(words), (axis_of(words),))
+        return Printed(without_gaps(words), (axis_of(words + [GAP] * self._is_start(words, size)),))
+
+    def _is_start(self, words: list[str], size: int) -> bool:
+        """Whether these are only the first values of the shape printed above them."""
+        return size > len(words) and not (self.labelled or self.bracketed or GAP in words)
 
     def _check_indices(self) -> None:
         first, last = (re.findall(r"\d{1,18}", s) for s in (self.first_label, self.last_label))
@@ -72,15 +75,13 @@ class Rows:
 
     def _without_headers(self, rows: list[list[str]]) -> list[list[str]]:
         """Drop the column numbers and the row index that pandas or a loop prints."""
-        if self.bracketed:
-            return rows
-        indexed = self.labelled and "#" not in re.sub(r"\d", "#", self.first_label)
-        indexed &= "." in rows[0][-1] and not self.first_label.rstrip().endswith((":", "="))
-        indexed |= bool(re.match(r"(?i)\s*(?:[,;]|(?:index|idx|i)\b)", self.heading))
-        if rows[0] == _counting(0, len(rows[0])):
-            if len(rows[1]) == len(rows[0]) + 1:
+        head, second = rows[:2]
+        looped = self.labelled and "." in head[-1] and not re.search(r"[\d:=]", self.first_label)
+        indexed = looped or bool(re.match(r"(?i)\s*(?:[,;]|(?:index|idx|i)\b)", self.heading))
+        if head == _counting(0, len(head)):
+            if len(second) == len(head) + 1:
                 rows, indexed = rows[1:], True
-            elif len(rows[0]) == len(rows[1]) > 2 and all("." in word for word in rows[1]):
+            elif len(head) == len(second) > 2 and all("." in word for word in second):
                 rows = rows[1:]
         first = [row[0] for row in rows]
         if indexed and first in (_counting(0, len(rows)), _counting(1, len(rows))):
@@ -90,38 +91,40 @@ class Rows:
     def _grid(self, rows: list[list[str]], size: int, table: bool) -> tuple[Printed, bool]:
         words = list(chain.from_iterable(rows))
         widths = {axis_of(row) for row in rows if row != [GAP]}
-        if len(widths) == 1 and not (size > len(words) and not self.labelled and GAP not in words):
+        if len(widths) == 1 and not self._is_start(words, size):
             height = axis_of([GAP if row == [GAP] else "" for row in rows])
-            outer = self._blocks(height) if isinstance(height, int) else (height,)
-            axes = (*outer, width) if (width := widths.pop()) != 1 or len(outer) > 1 else outer
-            return Printed(without_gaps(words), axes), table or self.bracketed or len(outer) > 1
-        head, rest = rows[0], words[len(rows[0]) :]
-        if all(word.isdigit() and len(word) < 10 for word in head) and len(head) <= 8:
-            if math.prod(map(int, head)) == len(rest) and GAP not in rest:
-                return Printed(rest, tuple(map(int, head))), True
-        lengths = [len(row) for row in rows]
-        wrapped = min(lengths[:-1]) >= _WRAPPED_WIDTH or (
-            len(set(lengths[:-1])) == 1 and lengths[-1] <= lengths[0]
-        )
-        ruled = bool(self.rules - {0, len(rows)})
-        if GAP not in words and (
-            table or ruled or not wrapped or lengths[0] > 1 == lengths[1] < len(rows) - 1
-        ):
-            odd = next((row for row in rows if len(row) != len(head)), head)
-            raise InputError(
-                f"the row {' '.join(odd)[:40]!r} has {len(odd)} values, but the first has {len(head)}"
-            )
+            axes = self._blocks(height) if isinstance(height, int) else (height,)
+            axes += () if widths == {1} and len(axes) == 1 else tuple(widths)
+            return Printed(without_gaps(words), axes), table or self.bracketed or len(axes) > 2
+        if GAP not in words:
+            if (shape := _as_shape(rows[0])) and math.prod(shape) == len(words) - len(shape):
+                return Printed(words[len(shape) :], shape), True
+            odd = next((row for row in rows if len(row) != len(rows[0])), None)
+            if odd and (table or self.rules - {0, len(rows)} or not _are_wrapped(rows)):
+                counts = f"{len(odd)} values, but the first has {len(rows[0])}"
+                raise InputError(f"the row {' '.join(odd)[:40]!r} has {counts}")
         return self._flat(words, size), False
 
     def _blocks(self, height: int) -> tuple[Axis, ...]:
         """Channels between rules, depth slices between blank lines, and rows."""
         axes, span = [], height
-        for marks in (self.rules, self.rules | self.blanks):
+        for marks, least in ((self.rules, 1), (self.rules | self.blanks, 2)):
             ends = sorted(marks - {0} | {height})
-            if 1 < ends[0] < span and ends == list(range(ends[0], height + 1, ends[0])):
+            if least <= ends[0] < span and ends == list(range(ends[0], height + 1, ends[0])):
                 axes.append(span // ends[0])
                 span = ends[0]
         return (*axes, span)
+
+
+def _as_shape(row: list[str]) -> tuple[int, ...]:
+    plausible = len(row) <= 8 and all(word.isdecimal() and len(word) < 10 for word in row)
+    return tuple(map(int, row)) if plausible else ()
+
+
+def _are_wrapped(rows: list[list[str]]) -> bool:
+    """Whether rows could be one list, broken by count or by a terminal's width."""
+    *full, last = map(len, rows)
+    return min(full) >= _WRAPPED_WIDTH or (len(set(full)) == 1 and last < full[0])
 
 
 def _counting(start: int, count: int) -> list[str]:

@@ -16,11 +16,10 @@ MOST_TEXT_BYTES = 512 * 2**20
 MOST_AXES = 32
 _LONGEST_PATH = 4096
 _PATH_LIKE = re.compile(
-    r"""(?: (?:~|\.{0,2})[/\\]\S | [A-Za-z]:[/\\] ) [^:]*      # rooted
-      | [^:=]* \.(?:np[yz]|pb|bin|raw|y|dat|txt|log|[ct]sv|json|onnx|param|cfg|png|jpe?g|bmp)
-        (?::\S+)?                                              # a usual extension
-      | (?! [-+]?(?:0x[\da-f]+|nan|inf|[\d.]+e[-+]?\d+)$ )
-        (?= .*(?:[^\W\d]|/) ) [\w.+/\\~@-]+                    # one word that is no number
+    r"""(?: (?:~|\.{0,2})[/\\]\S | [A-Za-z]:[/\\] ) [^:]*             # rooted
+      | (?!.*\ \ ) [^:\#]* \.(?!so$|dll$|e\d|f$)[a-z][a-z\d]{0,7} (?::\S+)?      # with an extension
+      | (?! [-+]?(?:0x[\da-f]+|nan|inf|[\d.]+e[-+]?\d+)$ | .*[^\0-~]-?\d+\.\d+$ )
+        (?= .*(?:[^\W\d]|/) ) [\w.+/\\~@-]+                           # one word, not a number
     """,
     re.VERBOSE | re.IGNORECASE,
 )
@@ -69,7 +68,7 @@ def read_text(source: object) -> str:
     if not isinstance(source, str):
         raise InputError(f"expected a path or text, not {type(source).__name__}")
     if "\0" in source[:64]:
-        raise InputError(f"{path or 'the input'} is binary or UTF-16; save text as UTF-8")
+        raise InputError(f"{path or 'the text'} is binary or UTF-16; save text as UTF-8")
     return source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 

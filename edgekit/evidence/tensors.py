@@ -23,7 +23,8 @@ __all__ = ["Tensor", "load", "read", "read_all"]
 MOST_PASTED_CHARACTERS = 2**28
 _TEXT = (".txt", ".log", ".csv", ".tsv", ".md")
 _RAW = (".bin", ".raw", ".y", ".rgb", ".yuv")
-_PRINTED_FLOATS = re.compile(rb"(?:\s*+-?\d++\.\d++(?:e[-+]\d+)?[,\s]){4}")
+_FILE_AND_NAME = re.compile(r"(?i)(.+?\.(?:npz|json|txt|log)):(\S.*)")
+_PRINTED_FLOATS = re.compile(rb"(?:\d\.\d++(?:e[-+]\d+)?[,\s]++-?\d*){2}")
 
 
 def load(
@@ -45,6 +46,10 @@ def load(
         lengths = parse_shape(shape) or _trace_shape(tensor.file_name)
         with _about(tensor.file_name):
             tensor = read(tensor, lengths, raw.evident_type(tensor, lengths))
+    elif dtype is not None and not tensor.is_printed:
+        held = tensor.values.dtype
+        if np.dtype(type_name(dtype).replace("bfloat16", "float32")).name != held.name:
+            raise InputError(f"{tensor.file_name or 'the source'} holds {held}, not {dtype}")
     if tensor.elided and shape is None:
         match tensor.elided:
             case [(_, 0)]:  # The first values are a tensor in their own right.
@@ -67,8 +72,8 @@ def read(
     if isinstance(source, str) and name is None:
         source, name = _file_and_name(source)
     tensors = _read_all(source, kind)
-    tensor = _pick(tensors, None if attributes is not None and len(tensors) == 1 else name)
-    with _about(tensor.file_name):
+    with _about(next(iter(tensors.values())).file_name):
+        tensor = _pick(tensors, None if attributes is not None and len(tensors) == 1 else name)
         if kind not in (None, "uint8") and _is_buffer(tensor):
             tensor = replace(tensor, typed=False)
         if attributes is not None:
@@ -141,13 +146,10 @@ def _from_file(file: File, dtype: str | None, suffix: str = "") -> list[Tensor]:
 
 
 def _looks_like_text(head: bytes, suffix: str) -> bool:
-    if suffix in _RAW:
-        return bool(_PRINTED_FLOATS.match(head))
-    return (
-        not re.search(rb"[\0-\x08\x0e-\x1a]", head)
-        and "\ufffd" not in str(head, "utf-8", "replace")[:-1]
-        and bool(re.search(rb"\d[\s,\]]", head + b" "))
-    )
+    if suffix in _RAW and not _PRINTED_FLOATS.search(head):
+        return False
+    text = str(head, "utf-8", "replace")[:-1] + " "  # The head may end within a character.
+    return bool(re.search(r"\d[\s,\]]", text)) and not re.search("[\0-\x08\x0e-\x1a\ufffd]", text)
 
 
 def _from_text(source: str | File, dtype: str | None, table: bool = False) -> list[Tensor]:
@@ -163,12 +165,8 @@ def _from_text(source: str | File, dtype: str | None, table: bool = False) -> li
 
 def _file_and_name(source: str) -> tuple[str, str | None]:
     """Split "outputs.npz:boxes"."""
-    match = re.fullmatch(r"(?i)([^\n]+?\.(?:npz|json|txt|log)):([^\n]+)", source[:4096])
-    return (
-        (match[1], match[2])
-        if match and len(source) < 4096 and " " not in match[2][:1] and not match[2][0].isdigit()
-        else (source, None)
-    )
+    match = len(source) < 4096 and _FILE_AND_NAME.fullmatch(source)
+    return (match[1], match[2]) if match else (source, None)
 
 
 def _pick(tensors: dict[str, Tensor], name: str | None) -> Tensor:

@@ -9,9 +9,12 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from edgekit.report import InputError
 
 ELEMENT_TYPES = {0: "uint8", 1: "int8", 2: "uint16", 3: "int16", 6: "float32"}
+SHAPE_KEYS = ("inNumChannels", "inHeight", "inWidth")
 MOST_CHARACTERS = 2**20
 _MOST_INPUTS = 32
 _NUMERIC_KEYS = """
@@ -37,8 +40,8 @@ class Slip:
     """A line that TI's parser does not read as it was meant."""
 
     line: int
-    keys: tuple[str, ...]
-    """The settings that are lost."""
+    key: str
+    """The first setting that is lost."""
     cause: str
     fix: str
 
@@ -58,6 +61,10 @@ class Input:
     """Like `mean`, empty unless inDataNorm is 1."""
     bgr: bool
 
+    def file_bytes(self) -> int:
+        """Of one frame; 0 where the shape is not known."""
+        return math.prod(n or 0 for n in self.shape) * np.dtype(self.file_dtype).itemsize
+
 
 @dataclass
 class Config:
@@ -65,6 +72,9 @@ class Config:
 
     settings: dict[str, list[str]] = field(default_factory=dict)
     slips: list[Slip] = field(default_factory=list)
+
+    def text(self, key: str) -> str:
+        return "".join(self.settings.get(key, [])[:1])
 
     def numbers(self, key: str) -> list[float]:
         return [float(word) for word in self.settings.get(key, [])]
@@ -83,9 +93,7 @@ class Config:
         return inputs
 
     def _input(self, index: int, first_channel: int) -> Input:
-        sizes = [
-            int(self.number(key, -1, index)) for key in ("inNumChannels", "inHeight", "inWidth")
-        ]
+        sizes = [int(self.number(key, -1, index)) for key in SHAPE_KEYS]
         shape = [
             max(1, int(self.number("numBatches", 1, index))),
             *(n if n > 0 else None for n in sizes),
@@ -123,7 +131,7 @@ def parse_config(text: str) -> Config:
         for index, piece in enumerate(_unfused(unicodedata.normalize("NFKC", line.split("#")[0]))):
             if setting := _SETTING.fullmatch(piece):
                 slip = _record(config, setting, line, fused=index > 0)
-                config.slips += [Slip(number, (setting[1],), *slip)] if slip else []
+                config.slips += [Slip(number, setting[1], *slip)] if slip else []
     if not config.settings.keys() & set(_KEYS):
         raise InputError("this is no TIDL config: it has no line such as 'inWidth = 640'")
     config.slips += _swallowed(lines)
@@ -195,7 +203,7 @@ def _swallowed(lines: Sequence[str]) -> Iterator[Slip]:
             if lost:
                 cause = f"the comment after the number swallows {', '.join(lost[:6])}"
                 more = f" and {len(lost) - 6} more" if len(lost) > 6 else ""
-                yield Slip(start, tuple(lost), cause + more, "Put each comment on its own line.")
+                yield Slip(start, lost[0], cause + more, "Put each comment on its own line.")
             start, lost = 0, []
 
 

@@ -1,0 +1,152 @@
+import io
+import json
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from edgekit import InputError, load
+from edgekit.evidence.tensors import read, read_all
+
+VALUES = np.arange(24, dtype="f4").reshape(2, 3, 4) / 8
+PIXELS = np.arange(60, dtype="u1").reshape(4, 5, 3)
+
+
+def saved(save, *arguments, **keywords):
+    stream = io.BytesIO()
+    save(stream, *arguments, **keywords)
+    return stream.getvalue()
+
+
+def picture(pixels, kind="PNG"):
+    return saved(Image.fromarray(pixels).save, kind)
+
+
+NPY = saved(np.save, VALUES)
+FILES = {
+    "输出 1.NPY": (NPY, VALUES),
+    "npy.bin": (NPY, VALUES),
+    "fortran.npy": (saved(np.save, np.asfortranarray(VALUES)), VALUES),
+    "big-endian.npy": (saved(np.save, VALUES.astype(">f4")), VALUES),
+    "scalar.npy": (saved(np.save, np.float32(2)), 2),
+    "one.npz": (saved(np.savez_compressed, out=VALUES, labels=["cat"]), VALUES),
+    "x.pb": (onnx.numpy_helper.from_array(VALUES).SerializeToString(), VALUES),
+    "x.json": (json.dumps(VALUES.tolist()).encode(), VALUES),
+    "flat.json": (
+        json.dumps({"name": "x", "data": VALUES.ravel().tolist(), "shape": [2, 3, 4]}).encode(),
+        VALUES,
+    ),
+    "x.CSV": (saved(np.savetxt, VALUES[0], delimiter=",", header="a,b,c,d"), VALUES[0]),
+    "text.bin": (saved(np.savetxt, VALUES.ravel()), VALUES.ravel()),
+    "no-extension": (saved(np.savetxt, VALUES[0]), VALUES[0]),
+    "x.png": (picture(PIXELS), PIXELS),
+    "x.bmp": (picture(PIXELS, "BMP"), PIXELS),
+    "opaque.png": (picture(np.dstack([PIXELS, np.full((4, 5), 255, "u1")])), PIXELS),
+    "deep.png": (picture(PIXELS[..., 0] * np.uint16(1000)), PIXELS[..., 0] * 1000.0),
+    "tidl_trace0072_00001_00002_00004x00003_float.bin": (VALUES.tobytes(), VALUES[None]),
+    "net_7.txt_0072_0001_0001_0001_00002_00004x00003_float.bin": (VALUES.tobytes(), VALUES[None]),
+}
+DAMAGED = {
+    "empty.bin": (b"", "empty"),
+    "cut.npy": (NPY[:-4], "truncated"),
+    "appended.npy": (NPY + NPY, "more was written"),
+    "huge.npy": (NPY.replace(b"(2, 3, 4), }" + b" " * 10, b"(99999999999, 3, 4), }"), "truncated"),
+    "raw.npy": (VALUES.tobytes(), "not a sound .npy"),
+    "objects.npy": (saved(np.save, np.array([{}], object)), "pickled"),
+    "objects.npz": (saved(np.savez, x=np.array([{}], object)), "pickled"),
+    "complex.npy": (saved(np.save, VALUES * 1j), "real numbers"),
+    "nothing.npy": (saved(np.save, np.zeros((0, 3))), "no values"),
+    "two.npz": (saved(np.savez, a=VALUES, b=VALUES), "2 tensors"),
+    "cut.npz": (saved(np.savez, a=VALUES)[:-30], "not a sound .npz"),
+    "cut.png": (picture(PIXELS)[:50], "not a sound image"),
+    "model.pb": (onnx.helper.make_model(onnx.GraphProto()).SerializeToString(), "ONNX tensor"),
+    "cut.json": (b"[1, 2", "not a sound JSON"),
+    "ragged.json": (b"[[1, 2], [3]]", "different lengths"),
+    "cut.csv": (b"1.5,2.5,3.5\n4.5,5.5", "has 2 values"),
+    "wide.txt": ("1.5 2.5".encode("utf-16"), "UTF-16"),
+    "weights.pt": (b"PK\x03\x04", "pickle"),
+    "untyped.raw": (VALUES.tobytes(), "give a dtype"),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_reads(name, tmp_path):
+    content, values = FILES[name]
+    (tmp_path / name).write_bytes(content)
+    loaded = load(str(tmp_path / name))
+    assert loaded.shape == np.shape(values)
+    assert loaded.dtype.isnative
+    np.testing.assert_array_equal(loaded, values)
+
+
+@pytest.mark.parametrize("name", DAMAGED)
+def test_refuses(name, tmp_path):
+    content, cause = DAMAGED[name]
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=f"{name}.*{cause}"):
+        load(tmp_path / name)
+
+
+def test_raw_bytes():
+    np.testing.assert_array_equal(load(VALUES.tobytes(), "2x3x4"), VALUES)
+    np.testing.assert_array_equal(load(VALUES.astype(">f2").tobytes(), "-1,3,4", ">f2"), VALUES)
+    np.testing.assert_array_equal(
+        load(VALUES.view("u2")[..., 1::2].tobytes(), (2, 3, 4), "bf16"), VALUES
+    )
+    assert not read(VALUES.tobytes(), (2, 3, 4)).typed
+
+
+@pytest.mark.parametrize(
+    ("content", "shape", "dtype", "cause"),
+    [
+        (bytes(6), 6, None, "int8 or uint8"),
+        (np.arange(6, dtype="i4").tobytes(), 6, None, "int32"),
+        (bytes(6), None, "float32", "no whole number"),
+        (bytes(6), (2, 2), "int8", "do not fill"),
+        (bytes(6), (10**12, 10**12), "int8", "do not fill"),
+        (bytes(6), None, "quad", "not an element type"),
+        (NPY, None, "int8", "holds float32"),
+    ],
+)
+def test_raw_bytes_are_not_guessed(content, shape, dtype, cause):
+    with pytest.raises(InputError, match=cause):
+        load(content, shape, dtype)
+
+
+def test_one_of_several_is_picked_by_name(tmp_path):
+    np.savez(tmp_path / "run.npz", **{"a": VALUES, "318": VALUES + 1})
+    assert list(read_all(tmp_path / "run.npz")) == ["a", "318"]
+    np.testing.assert_array_equal(load(f"{tmp_path / 'run.npz'}:318"), VALUES + 1)
+
+
+def test_changing_a_mapped_array_leaves_the_file_alone(tmp_path):
+    np.save(tmp_path / "big.npy", np.zeros(2**21, "f4"))
+    load(tmp_path / "big.npy")[0] = 1
+    assert np.load(tmp_path / "big.npy")[0] == 0
+
+
+@pytest.mark.parametrize("content", [NPY, str(VALUES).encode()])
+def test_standard_input(content, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
+    np.testing.assert_array_equal(load("-"), VALUES)
+
+
+@pytest.mark.parametrize("source", [None, [[1], [1, 2]], [], object(), "", "."])
+def test_what_is_no_tensor(source):
+    with pytest.raises(InputError):
+        load(source)
+
+
+@given(st.sampled_from(list(FILES)), st.integers(0, 300), st.binary(max_size=4), st.booleans())
+def test_damaged_files_are_read_or_refused(tmp_path_factory, name, at, noise, cut):
+    content = FILES[name][0]
+    path = tmp_path_factory.getbasetemp() / name
+    path.write_bytes(content[:at] + noise + (b"" if cut else content[at + len(noise) :]))
+    try:
+        assert load(path).dtype.kind in "biuf"
+    except InputError as error:
+        assert name in str(error)

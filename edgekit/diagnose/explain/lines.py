@@ -1,0 +1,110 @@
+"""Whether wrong elements lie in aligned cache lines, judged by which story is shortest to tell."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgekit.diagnose.explain.sample import Array, median
+
+_RARITY = {64: 0.0, 32: 1.0, 128: 1.0, 256: 3.0}
+"""Line sizes in bytes, and the nats by which each is less usual than 64."""
+_WINDOW = max(_RARITY)
+_MOST_WINDOWS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class StaleLines:
+    line_bytes: int
+    lines: Array
+    covered: Array
+    """Which of the wrong elements are in those lines."""
+    fill: float | None
+    decisive: bool
+    """Whether filling those lines gives the data, and their alignment cannot be chance."""
+
+
+def find_stale_lines(
+    wrong: Array,
+    value: Callable[[Array], Array],
+    size: int,
+    width: int,
+    quiet: tuple[float, float],
+    steps: list[int],
+) -> StaleLines | None:
+    """`quiet` is the background level and its reach: such values match in a stale line too."""
+    per_window = _WINDOW // width
+    windows = np.unique(wrong // per_window, return_counts=True)[0][:_MOST_WINDOWS]
+    near = (windows[:, None] * per_window + np.arange(per_window)).ravel()
+    near = near[near < size]
+    bad, values = np.isin(near, wrong), value(near).astype(float)
+    if not bad.any():
+        return None
+    fill = median(values[bad])
+    filled = (values == fill) | (np.isnan(values) & np.isnan(fill))
+    constant = filled[bad].mean() > 0.9
+    # A sound value is evidence against a line being stale, unless staleness would leave it so.
+    sound = ~bad & ~(
+        filled if constant else (np.abs(values - quiet[0]) <= quiet[1]) | (values == 0)
+    )
+    stories = {n: _as_lines(near // (n // width), bad, sound, size, n // width) for n in _RARITY}
+    line_bytes = min(stories, key=lambda n: stories[n][0] + _RARITY[n])
+    cost, lines = stories[line_bytes]
+    margin = min(_scatter(bad.sum(), size), _as_runs(near, bad, sound, size)) - cost
+    per_line = line_bytes // width
+    if margin < 3 or bad.sum() < 1.5 * lines.size or _whole_slices(lines, per_line, width, steps):
+        return None
+    inside = np.isin(near // per_line, lines)
+    decisive = constant and bool(filled[inside].all()) and margin > 5 and bad.sum() >= 6
+    if windows.size == _MOST_WINDOWS:
+        lines = np.union1d(lines, wrong[wrong > near[-1]] // per_line)
+    covered = np.isin(wrong // per_line, lines)
+    return StaleLines(line_bytes, lines, covered, fill if constant else None, decisive)
+
+
+def _as_lines(line: Array, bad: Array, sound: Array, size: int, length: int) -> tuple[float, Array]:
+    lines, member = np.unique(line, return_inverse=True)
+    hits, misses = np.bincount(member, bad), np.bincount(member, sound)
+    stale = (hits > 0) & ((misses == 0) | ((hits > 1) & (hits > 0.25 * misses)))
+    runs = _run_lengths(lines[stale])
+    cost = _scatter(runs.size, size / length) + (1.2 * (runs > 1) + np.log(runs)).sum()
+    cost += _mixture(hits[stale].sum(), misses[stale].sum()) + _scatter(hits[~stale].sum(), size)
+    return float(cost), lines[stale]
+
+
+def _as_runs(near: Array, bad: Array, sound: Array, size: int) -> float:
+    """The cost of calling the damage runs that start and end anywhere."""
+    passed = np.cumsum(sound)[bad]
+    skipped, gaps = np.diff(passed), np.diff(near[bad])
+    costs = []
+    for most in (0, 2, 8):
+        joined = (skipped <= most) & (gaps < 64)
+        runs = 1 + int((~joined).sum())
+        costs.append(_scatter(runs, size) + 4 * runs + _mixture(bad.sum(), skipped[joined].sum()))
+    return min(costs)
+
+
+def _whole_slices(lines: Array, per_line: int, width: int, steps: list[int]) -> bool:
+    """A lost channel or row is aligned too, but for another reason."""
+    runs = _run_lengths(lines)
+    starts = lines[np.cumsum(runs) - runs] * per_line
+    long = [step for step in steps if step * width > _WINDOW]
+    return any(not (np.append(starts, runs * per_line) % step).any() for step in long)
+
+
+def _run_lengths(numbers: Array) -> Array:
+    breaks = np.flatnonzero(np.diff(numbers) > 1) + 1
+    return np.diff([0, *breaks, numbers.size]) if numbers.size else numbers
+
+
+def _scatter(count: float, among: float) -> float:
+    """Nats needed to say which `count` of `among` places are meant."""
+    rest = max(among - count, 0)
+    return math.lgamma(count + rest + 1) - math.lgamma(count + 1) - math.lgamma(rest + 1)
+
+
+def _mixture(hits: float, misses: float) -> float:
+    return _scatter(misses, hits + misses) + math.log1p(misses)

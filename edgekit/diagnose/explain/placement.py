@@ -1,0 +1,153 @@
+"""Where in the device's buffer each expected value went, and as which type."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from edgekit.diagnose.explain.sample import Array, Places, Sample, Tile, places_of
+from edgekit.faults.storage import Storage
+
+_strides = lru_cache(4096)(Storage.strides)
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """What the device gave."""
+
+    raw: Array
+    declared: Storage | None = None
+    """The type that it came as; None for bare bytes."""
+    shape: tuple[int, ...] = ()
+    tolerance: float | Array = 0.0
+    trusted: float = 1.0
+    """The share of it, from the start, that is read at all."""
+
+    def elements(self, storage: Storage) -> Array:
+        width = storage.element.itemsize
+        return self.raw[: self.raw.size // width * width].view(storage.element)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Values are reordered across channels, flipped, shifted, and then stored."""
+
+    shape: tuple[int, ...]
+    storage: Storage = field(default_factory=Storage)
+    stored_as: tuple[int, ...] = ()
+    """The shape that the values were mistaken for before they were stored."""
+    channel_order: tuple[int, ...] = ()
+    """Where each channel went."""
+    flips: frozenset[int] = frozenset()
+    shifts: tuple[int, ...] = ()
+    offset: int = 0
+    """Elements by which the whole buffer is late."""
+    margin: int = 0
+    """Padding ahead of the first value."""
+    oddity: float = field(default=0.0, compare=False)
+    """How unusual the storage is: roughly its number of faults."""
+
+    @property
+    def channel_axis(self) -> int:
+        return self.storage.channel_axis(self.shape)
+
+    @property
+    def extent(self) -> int:
+        """Elements in the buffer, padding included."""
+        return _strides(self.storage, self.stored_as or self.shape)[1]
+
+    @property
+    def steps(self) -> list[int]:
+        return _strides(self.storage, self.stored_as or self.shape)[0]
+
+    @property
+    def complexity(self) -> float:
+        order = self.channel_order
+        shuffled = len(order) > 4 and order != tuple(range(len(order)))[::-1]
+        moves = bool(order) + 1.5 * shuffled + 1.1 * len(self.flips) + 1.3 * bool(self.offset)
+        return self.oddity + moves + 1.2 * sum(map(bool, self.shifts))
+
+    def index(self, places: Places, count: int) -> Array:
+        """Element numbers in a buffer of `count` elements. They exceed it if it is too short."""
+        moved = list(places)
+        if self.channel_order:
+            moved[self.channel_axis] = np.array(self.channel_order)[moved[self.channel_axis]]
+        for axis in self.flips:
+            moved[axis] = self.shape[axis] - 1 - moved[axis]
+        for axis, steps in enumerate(self.shifts):
+            if steps:
+                moved[axis] = (moved[axis] + steps) % self.shape[axis]
+        if self.stored_as:
+            moved = list(np.unravel_index(np.ravel_multi_index(moved, self.shape), self.stored_as))
+        index: Any = self.margin + self.offset
+        for axis, (place, step) in enumerate(zip(moved, self.steps, strict=True)):
+            if self.storage.block and axis == self.channel_axis:
+                index = index + (place // self.storage.block * step + place % self.storage.block)
+            else:
+                index = index + (place if step == 1 else place * step)
+        return np.asarray(index % max(count, self.extent) if self.offset else index)
+
+    def wrapped(self, places: Places, count: int) -> Array:
+        """Which places a shift pushed over an edge. They may be lost rather than wrapped round."""
+        over = np.zeros(np.broadcast(*places).shape, bool)
+        for axis, steps in enumerate(self.shifts):
+            length = self.shape[axis]
+            moved = (length - 1 - places[axis] if axis in self.flips else places[axis]) + steps
+            over |= (moved < 0) | (moved >= length)
+        if self.offset:
+            before = self.index(places, count) - self.offset
+            over |= (before < 0) | (before >= max(count, self.extent))
+        return over
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Expected values, and what a placement reads for them."""
+
+    places: Places
+    expected: Array
+    observed: Array
+    absent: Array | None
+    """True past the end of a short buffer, where `observed` is NaN."""
+    expected_tolerance: float | Array
+    observed_tolerance: float | Array
+
+
+def read(buffer: Buffer, placement: Placement, places: Places) -> tuple[Array, Array | None]:
+    """The stored numbers for `places`, and which of them lie past the end of the buffer."""
+    elements = buffer.elements(placement.storage)
+    index = placement.index(places, elements.size)
+    values = placement.storage.decode(elements.take(index, mode="clip"))
+    end = int(elements.size * buffer.trusted)
+    if placement.extent <= end:
+        return values, None
+    return np.where(index >= end, np.nan, values), index >= end
+
+
+def pair(sample: Sample, buffer: Buffer, placement: Placement, where: Places | Tile) -> Pairs:
+    """Sampled places are paired in double precision; a tile in single, where that is exact."""
+    tiled = isinstance(where[0], slice)
+    places: Any = places_of(where) if tiled else where  # type: ignore[arg-type]
+    elements = buffer.elements(placement.storage)
+    if tiled and _is_strided(placement, int(elements.size * buffer.trusted)):
+        view = placement.storage.gather(elements, placement.shape)
+        observed, absent = placement.storage.decode(view[where]), None
+    else:
+        observed, absent = read(buffer, placement, places)
+    expected = sample.values[where]
+    real = np.result_type(expected, observed, np.float32) if tiled else np.dtype(float)
+    slack = [sample.tolerance, buffer.tolerance]
+    if isinstance(slack[0], np.ndarray):
+        slack[0] = slack[0][where]
+    if isinstance(slack[1], np.ndarray):
+        slack[1] = slack[1].take(placement.index(places, elements.size), mode="clip")
+    values = (np.ascontiguousarray(side, real) for side in (expected, observed))
+    return Pairs(places, next(values), next(values), absent, slack[0], slack[1])
+
+
+def _is_strided(placement: Placement, count: int) -> bool:
+    plain = placement == Placement(placement.shape, placement.storage)
+    return plain and not placement.storage.block and placement.extent <= count

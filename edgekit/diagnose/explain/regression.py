@@ -1,0 +1,99 @@
+"""Straight lines and grids in numbers of which some are wrong."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from edgekit.diagnose.explain.sample import Array, median
+
+_LOW = np.array([0, 0.02, 0.1, 0.2, 0.3, 0.45, 0.0, 0.05, 0.15, 0.5, 0.6, 0.33, 0.8, 0.01])
+_HIGH = np.array([1, 0.98, 0.9, 0.8, 0.7, 0.95, 0.5, 0.40, 0.60, 0.9, 0.99, 0.67, 1, 0.25])
+MOST_LEVELS = 2**16
+
+
+def fit_lines(x: Array, y: Array) -> tuple[Array, Array]:
+    """Each row's gain and offset, ignoring outliers and NaN. A row that gives no line has NaN."""
+    x = np.where(np.isfinite(x + y), x, np.nan)
+    order = np.argsort(x, axis=1)
+    x, y = np.take_along_axis(x, order, 1), np.take_along_axis(y, order, 1)
+    gain, offset = _through_two_points(x, y)
+    varied = x != _middle(x)
+    for _ in range(3):
+        error = np.abs(y - gain * x - offset)
+        reach = 5 * _middle(np.sort(np.where(varied, error, np.nan), axis=1))
+        inside = error <= reach + 1e-6 * np.abs(y)
+        count = inside.sum(1, keepdims=True)
+        centres = [np.where(inside, side, 0).sum(1, keepdims=True) / count for side in (x, y)]
+        dx, dy = np.where(inside, x - centres[0], 0), np.where(inside, y - centres[1], 0)
+        gain = (dx * dy).sum(1, keepdims=True) / (dx * dx).sum(1, keepdims=True)
+        offset = centres[1] - gain * centres[0]
+    gain[gain == 0] = np.nan
+    return gain[:, 0], offset[:, 0]
+
+
+def _through_two_points(x: Array, y: Array) -> tuple[Array, Array]:
+    """Of a few lines through two points of each sorted row, the one that most points are near."""
+    last = np.maximum(np.isfinite(x).sum(1, keepdims=True) - 1, 0)
+    (x0, y0), (x1, y1), (xs, ys) = (
+        [np.take_along_axis(side, np.rint(share * last).astype(int), 1) for side in (x, y)]
+        for share in (_LOW, _HIGH, np.linspace(0, 1, min(x.shape[1], 96)))
+    )
+    gain = (y1 - y0) / (x1 - x0)
+    offset = y0 - gain * x0
+    error = np.abs(ys[:, None] - gain[..., None] * xs[:, None] - offset[..., None])
+    floor = 1e-3 * _middle(np.sort(np.where(y1 != y0, np.abs(y1 - y0), np.nan), axis=1))
+    loss = np.log(error + floor[..., None]).sum(2)
+    best = np.where(np.isfinite(loss) & (gain != 0), loss, np.inf).argmin(1)[:, None]
+    return np.take_along_axis(gain, best, 1), np.take_along_axis(offset, best, 1)
+
+
+def _middle(rows: Array) -> Array:
+    """The median of sorted rows that end in NaN."""
+    return np.take_along_axis(rows, np.isfinite(rows).sum(1, keepdims=True) // 2, 1)
+
+
+def exact_gain(x: Array, codes: Array, zero: float) -> tuple[float, float]:
+    """The gain for which `round(gain * x + zero)` gives the most codes, and their share."""
+    right_anyway = (np.abs(codes - zero)[x == 0] <= 0.5).sum()
+    x, codes, size = x[x != 0], codes[x != 0], x.size
+    ends = np.sort([(codes - zero + side) / x for side in (-0.5001, 0.5001)], axis=0).ravel()
+    order = np.argsort(ends)
+    depth = np.where(order < x.size, 1, -1).cumsum()
+    best = depth.argmax()
+    return float(ends[order[best : best + 2]].mean()), float(depth[best] + right_anyway) / size
+
+
+def find_grid(values: Array, tolerance: float = 0.0) -> float:
+    """The step of the even grid that nearly all of `values` lie on, or 0."""
+    levels = np.unique(values[np.isfinite(values)], return_counts=True)[0]
+    if levels.size < 3:
+        return 0.0
+    error = 2 * tolerance + 2e-7 * median(np.abs(levels)) * 4
+    gaps = np.diff(levels)
+    gaps = gaps[gaps > error]
+    if not gaps.size:
+        return 0.0
+    for small in np.sort(gaps)[[0, gaps.size // 8]]:
+        for step in small / np.arange(1, 5):
+            if step > 8 * error and (refined := _refine(levels, gaps, float(step))):
+                return refined
+    return 0.0
+
+
+def _refine(levels: Array, gaps: Array, step: float) -> float:
+    """A close estimate of a grid's step made exact, or 0 if the levels are not on that grid."""
+    for most in (8, 64):
+        steps = np.rint(gaps / step)
+        near = (np.abs(gaps / step - steps) < 0.13) & (steps <= most) & (steps > 0)
+        if near.sum() < 0.7 * (steps <= most).sum() or not near.any():
+            return 0.0
+        step = float(gaps[near].sum() / steps[near].sum())
+    codes = (levels - levels[levels.size // 2]) / step
+    on = (np.abs(codes - np.rint(codes)) < 0.13) & (np.abs(codes) < MOST_LEVELS)
+    if on.mean() < 0.85:
+        return 0.0
+    whole = np.rint(codes[on]) - np.rint(codes[on]).mean()
+    step = float(whole @ levels[on] / (whole @ whole))
+    miss = np.abs(levels[on] - levels[on].mean() - whole * step).mean() / step
+    # Each level beyond the two that define the grid could be this near to it by chance.
+    return step if (on.sum() - 2) * np.log(4 * miss + 1e-5) < -18 else 0.0

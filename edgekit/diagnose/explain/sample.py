@@ -1,0 +1,150 @@
+"""The few thousand places of the expected tensor on which hypotheses are tried."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgekit import progress
+
+Array = NDArray[Any]
+Places = tuple[Array, ...]
+"""One array of coordinates for each axis. They broadcast together."""
+Tile = tuple[slice, ...]
+
+POINTS = 2048
+_POOL = 16384
+_TILE = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    values: Array
+    """The whole expected tensor."""
+    tolerance: float | Array
+    flat: Array
+    """Flat indices, ordered so that any leading part is a fair sample too."""
+
+    @classmethod
+    def of(cls, values: Array, tolerance: float | Array = 0.0) -> Sample:
+        pool = scattered(values.size, _POOL)
+        found = values[np.unravel_index(pool, values.shape)].astype(float)
+        if values.size > _POOL and (found != median(found)).sum() < POINTS // 8:
+            pool = np.union1d(pool, _rare(values, median(found)))
+            found = values[np.unravel_index(pool, values.shape)].astype(float)
+        finite = np.isfinite(found)
+        return cls(values, tolerance, pool[finite][informative(found[finite])])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def places(self, count: int | None = None) -> Places:
+        return np.unravel_index(self.flat[:count], self.shape)
+
+    def lines(self, axis: int, most: int) -> Places:
+        """Whole lines along `axis`, as a matrix with one column for each line."""
+        length, inner = self.shape[axis], math.prod(self.shape[axis + 1 :])
+        starts = self.flat - self.flat // inner % length * inner
+        if self.values.size <= most * length:
+            rest = np.arange(self.values.size // length)
+            starts = np.append(starts, rest // inner * inner * length + rest % inner)
+        first = np.sort(np.unique(starts, return_index=True)[1])[:most]
+        places = list(np.unravel_index(starts[None, first], self.shape))
+        places[axis] = np.arange(length)[:, None]
+        return tuple(places)
+
+    def including(self, flat: Array) -> Sample:
+        """With places that refuted a hypothesis."""
+        flat = flat[scattered(flat.size, POINTS // 16)]
+        flat = flat[np.isfinite(self.values[np.unravel_index(flat, self.shape)])]
+        return replace(self, flat=np.append(flat, self.flat[~np.isin(self.flat, flat)]))
+
+
+def informative(values: Array) -> Array:
+    """Indices that favour what stands out, since a mostly-zero tensor's zeros fit any story."""
+    if not values.size:
+        return np.arange(0)
+    distance = np.abs(values - median(values))
+    weight = 0.5 + sum(part / (part.mean() or 1) for part in (distance, distance > 0))
+    keys = -np.log(_uniform(values.size)) / weight
+    if values.size > POINTS:
+        keys[[values.argmin(), values.argmax()]] = 0
+        chosen = np.argpartition(keys, POINTS)[:POINTS]
+        return np.asarray(chosen[np.argsort(keys[chosen])])
+    return np.argsort(keys)
+
+
+def scattered(size: int, count: int) -> Array:
+    """At most `count` indices below `size`, in order, with no period to alias with a tensor's."""
+    if size <= count:
+        return np.arange(size)
+    edges = np.arange(count + 1) * size // count
+    return np.asarray(edges[:-1] + (_uniform(count) * np.diff(edges)).astype(np.intp))
+
+
+def median(values: Array) -> float:
+    """A middle element. Much quicker than `np.median` on a small array."""
+    return float(np.partition(values, values.size // 2, None)[values.size // 2])
+
+
+def tile_shape(shape: tuple[int, ...], size: int, whole: int | None = None) -> list[int]:
+    """A box of about `size` values that is compact in any axis order."""
+    box = list(shape)
+    while math.prod(box) > size:
+        room = [0 if axis == whole or n == 1 else n for axis, n in enumerate(box)]
+        if not any(room):
+            break
+        longest = max(range(len(box)), key=lambda a: room[a] / (8 if a == len(box) - 1 else 1))
+        box[longest] = -(-box[longest] // 2)
+    return box
+
+
+def tiles(shape: tuple[int, ...], whole: int | None = None) -> Iterator[Tile]:
+    """Cache-sized boxes that cover a tensor, never cutting the axis `whole`."""
+    cuts = [
+        [slice(start, min(start + step, length)) for start in range(0, length, step)]
+        for length, step in zip(shape, tile_shape(shape, _TILE, whole), strict=True)
+    ]
+    return progress.track(list(itertools.product(*cuts)), "Reading blocks")
+
+
+def middle_tile(shape: tuple[int, ...], size: int) -> Tile:
+    box = tile_shape(shape, size)
+    return tuple(slice((n - m) // 2, (n + m) // 2) for n, m in zip(shape, box, strict=True))
+
+
+def places_of(tile: Tile) -> Places:
+    return np.ix_(*(np.arange(cut.start, cut.stop) for cut in tile))
+
+
+def flat_indices(tile: Tile, chosen: Array, shape: tuple[int, ...]) -> Array:
+    """Where in the tensor the true elements of a tile's mask are."""
+    inside = np.unravel_index(np.flatnonzero(chosen), chosen.shape)
+    places = [index + cut.start for index, cut in zip(inside, tile, strict=True)]
+    return np.asarray(np.ravel_multi_index(places, shape))
+
+
+def _rare(values: Array, background: float) -> Array:
+    """Places that differ from the background, where a random pool meets too few."""
+    found, count = [], 0
+    for tile in tiles(values.shape):
+        indices = flat_indices(tile, values[tile] != background, values.shape)
+        found.append(indices[scattered(indices.size, POINTS // 4)])
+        if (count := count + found[-1].size) > _POOL:
+            break
+    return np.concatenate(found)
+
+
+def _uniform(count: int) -> Array:
+    """Repeatable numbers in (0, 1), without the time that importing `numpy.random` takes."""
+    state = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(((state >> np.uint64(32)) + 0.5) / 2**32)

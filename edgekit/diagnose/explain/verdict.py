@@ -1,0 +1,205 @@
+"""The `explain` function: from the user's arguments to a report."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from edgekit.diagnose.explain import alone, views
+from edgekit.diagnose.explain.diagnosis import Diagnosis, diagnose, plainly
+from edgekit.diagnose.explain.inputs import Inputs, gather
+from edgekit.diagnose.explain.sample import Array, Sample
+from edgekit.diagnose.explain.verify import run_start
+from edgekit.evidence.tensors import read
+from edgekit.faults.storage import Storage
+from edgekit.report import Finding, Report, Verdict
+
+_NEXT = (
+    "Next: check that both sides had the same input (`edgekit replay`) and the same frame "
+    "(`edgekit audit`), then find the first wrong layer (`edgekit locate`)."
+)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Explanation(Report):
+    tool: str = "explain"
+    storage: Storage | None = None
+    """How the device keeps the tensor, where that was found."""
+    decode: Callable[[], Array | None] = lambda: None
+
+    @cached_property
+    def decoded(self) -> Array | None:
+        """The observed tensor in the expected one's shape and units. Lost values stay lost."""
+        with np.errstate(all="ignore"):
+            return self.decode()
+
+
+def explain(
+    expected: Any = None, observed: Any = None, shape: Any = None, dtype: Any = None
+) -> Explanation:
+    """Why `observed` differs from `expected`, or what is odd in one tensor given alone.
+
+    Each is an array, a path, a paste or bytes. `shape` and `dtype` describe a raw file; without
+    them its type and arrangement are searched for.
+    """
+    if observed is None:
+        expected, observed = None, expected
+    with np.errstate(all="ignore"):
+        if expected is None:
+            report = _single(observed, shape, dtype)
+        else:
+            report = _compared(gather(expected, observed, shape, dtype))
+    given = {"expected": expected, "observed": observed, "shape": shape, "dtype": dtype}
+    report.sources = {name: value for name, value in given.items() if value is not None}
+    return report
+
+
+def _compared(inputs: Inputs) -> Explanation:
+    sample = Sample.of(inputs.expected, inputs.tolerance)
+    report = _without_information(sample, inputs)
+    if report is None:
+        diagnosis = diagnose(sample, inputs.buffer)
+        report = _explained(diagnosis, inputs) if diagnosis else _unexplained(sample, inputs)
+    if inputs.partial:
+        report.notes.append(
+            f"Only the {inputs.expected.size} values that were printed are compared."
+        )
+        report.decode, report.storage = lambda: None, None
+        report.findings = [
+            replace(f, certainty="likely") if f.certainty == "proven" else f
+            for f in report.findings
+        ]
+    return report
+
+
+def _without_information(sample: Sample, inputs: Inputs) -> Explanation | None:
+    """The answer when one side is all NaN, or the device gave one value throughout."""
+    if not sample.flat.size:
+        summary = "The expected tensor has no finite values, so nothing can be compared."
+        return Explanation(
+            verdict="unexplained", summary=summary, notes=["Fix the reference first."]
+        )
+    flat = _flat(inputs)
+    values = sample.values[sample.places()].astype(float)
+    if run_start(flat) or flat.size < 2:
+        return None
+    if not np.isfinite(flat[0]):
+        findings = list(alone.invalid(flat))
+    elif np.abs(values - flat[0]).max() > 1e-3 * abs(flat[0]) + np.max(inputs.buffer.tolerance):
+        findings = [alone.constant(float(flat[0]), "proven" if np.ptp(values) else "possible")]
+    else:
+        return None
+    return Explanation(verdict="fault", summary=findings[0].summary, findings=findings)
+
+
+def _flat(inputs: Inputs) -> Array:
+    """The observed values in their stated type, or else in the one that their number suggests."""
+    buffer = inputs.buffer
+    by_width = {2: "float16", 4: "float32", 8: "float64"}
+    guess = Storage(by_width.get(buffer.raw.size // inputs.expected.size, "uint8"))
+    return buffer.elements(buffer.declared or guess)
+
+
+def _explained(diagnosis: Diagnosis, inputs: Inputs) -> Explanation:
+    fit, outcome = diagnosis.fit, diagnosis.outcome
+    findings, notes = diagnosis.findings()
+    residue = views.residue(diagnosis)
+    verdict: Verdict = "fault"
+    if findings:
+        kinds = [finding.kind for finding in findings]
+        summary = (
+            findings[0].summary if len(kinds) == 1 else f"{len(kinds)} causes: {', '.join(kinds)}."
+        )
+        notes += [f"Still unexplained: {residue}"] * bool(residue)
+    elif diagnosis.exact:
+        verdict = "clean"
+        summary = (
+            "The tensors agree to rounding." if outcome.largest_error else "The tensors are equal."
+        )
+    else:
+        verdict, summary = "unexplained", f"No known fault fits: {residue}"
+        notes += [_NEXT]
+    if outcome.shared_nan:
+        notes.append(f"{outcome.shared_nan:,} values are NaN on both sides.")
+    return Explanation(
+        verdict=verdict,
+        summary=summary,
+        findings=findings,
+        notes=notes + views.whereabouts(diagnosis),
+        facts=views.facts(diagnosis),
+        storage=_storage(diagnosis, findings),
+        decode=lambda: views.decoded(diagnosis).reshape(inputs.shape),
+        pictures=lambda: views.pictures(diagnosis),
+    )
+
+
+def _storage(diagnosis: Diagnosis, findings: list[Finding]) -> Storage:
+    storage = diagnosis.fit.placement.storage
+    if diagnosis.fit.placement.stored_as:
+        storage = replace(storage, order=None)
+    for evidence in (f.evidence for f in findings if f.kind == "quantisation"):
+        if "dtype" in evidence and "axis" not in evidence:
+            return replace(storage, scale=evidence["scale"], zero_point=evidence["zero_point"])
+    return storage
+
+
+def _unexplained(sample: Sample, inputs: Inputs) -> Explanation:
+    flat, buffer = _flat(inputs), inputs.buffer
+    diagnosis = plainly(sample, buffer)
+    if diagnosis and diagnosis.exact and not diagnosis.damage.findings:
+        return _explained(diagnosis, inputs)
+    given = f"{flat.size:,} values" if buffer.declared else f"{buffer.raw.size:,} bytes"
+    summary = (
+        f"No known type or layout makes the {given} match the {sample.values.size:,} expected."
+    )
+    report = Explanation(verdict="unexplained", summary=summary, notes=[_NEXT])
+    if buffer.declared:
+        hints = [*alone.invalid(flat), *alone.run(flat)]
+        if hints:  # A grid alone is normal, but it helps in reading another oddity.
+            hints += alone.grid(flat, float(np.mean(buffer.tolerance)))
+        report.findings = [replace(hint, certainty="possible") for hint in hints]
+    if diagnosis and buffer.declared:
+        report.summary = f"No known fault fits: {views.residue(diagnosis)}"
+        report.notes += views.whereabouts(diagnosis)
+        report.facts, report.pictures = views.facts(diagnosis), lambda: views.pictures(diagnosis)
+    return report
+
+
+def _single(source: Any, shape: Any, dtype: Any) -> Explanation:
+    tensor, notes = read(source, shape, dtype), []
+    if not tensor.typed:
+        guess = alone.guess_type(tensor.values)
+        tensor = read(tensor, shape, guess)
+        notes.append(f"The bytes look most like {guess}; give a dtype if they are not.")
+    values = tensor.real()
+    flat = values.ravel() if tensor.known is None else values[tensor.known]
+    findings = list(alone.invalid(flat))
+    verdict: Verdict = "fault"
+    if not findings:
+        findings += alone.grid(flat, float(np.mean(tensor.tolerance)))
+        if tensor.known is None:
+            findings += [*alone.run(flat), *alone.lanes(flat)]
+            findings += alone.period(flat, values.shape if tensor.shaped else ())
+        verdict = "unexplained" if findings else "clean"
+    summary = " ".join(f.summary for f in findings) or "Nothing is odd in this tensor by itself."
+    return Explanation(
+        verdict=verdict,
+        summary=summary,
+        findings=findings,
+        notes=[
+            *notes,
+            "One tensor cannot show that its values are right; give the expected one too.",
+        ],
+        facts={
+            "shape": values.shape,
+            "dtype": values.dtype.name,
+            "min": flat.min(),
+            "max": flat.max(),
+        },
+        decode=lambda: values,
+        pictures=lambda: views.drawn({"observed": np.atleast_1d(values)}),
+    )

@@ -159,7 +159,8 @@ def _against_input(config: tidl.Config, tensor: Tensor, raw: Tensor | None) -> I
         config, tensor, raw = tidl.Config(kept), Tensor(tensor.values[tensor.known][None]), None
     encoded = encode(tensor, config=config)
     for loss in encoded.findings:
-        factor, zero_point = fitting(*encoded.facts["range"], encoded.facts["dtype"])
+        low, high = encoded.facts["range"]
+        factor, zero_point = fitting(low, high, encoded.facts["dtype"])
         missing = not config.settings.keys() & {"inQuantFactor", "inTensorScale"}
         cause = "is missing" if missing else "does not suit the input"
         fix = f"inQuantFactor = {factor:.7g}" + f"\ninZeroPoint = {zero_point}" * bool(zero_point)

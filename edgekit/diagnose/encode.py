@@ -111,7 +111,7 @@ def _in_device_units(
         and np.allclose(limits(storage), (0, 1), atol=0.01)
     ):
         notes.append("The device's range is 0..1, so the pixels were divided by 255.")
-        return values / np.float32(255)
+        return np.asarray(values / np.float32(255))
     if not target.normalisation:
         return values
     if values.dtype == np.uint8 or (values.min() >= 0 and 16 < values.max() <= 255):

@@ -7,10 +7,10 @@ from edgekit.evidence.logcat import strip_prefixes
 from edgekit.evidence.printed import ARRAY
 from edgekit.report import InputError
 
+_MARKUP = r"\x1b\[[\d;]*m|\*\*|```\w*|`"
 # Each pattern runs only if the text holds its hint, which keeps a large paste fast.
 _RESPELLINGS = [
-    ("**", r"\*\*", ""),
-    ("`", r"(?m)^ *```\w*|`", ""),
+    ("[1", r"\[1\d{9}\.\d+\](?=:| +\S)", ""),  # Seconds since 1970.
     ('"', r'"([-+]?\d+),(\d+(?:[eE][-+]?\d+)?)"', r"\1.\2"),
     ('"', r'"', ""),
     ("np.", r"np\.(?:float|u?int)\d+\(([^()\n]*)\)", r"\1"),
@@ -21,7 +21,11 @@ _RESPELLINGS = [
     ("f,", r"(\.\d*(?:e[-+]?\d+)?)f\b", r"\1"),
     ("True", r"(?<=[\[ ])True(?=[\], ]*[\]TF\n])(?<!= True)", "1"),
     ("False", r"(?<=[\[ ])False(?=[\], ]*[\]TF\n\d])(?<!= False)", "0"),
-    ("..", r"(?:, ?,)? ?(?:\.{3,} ?[^\W\d][^\n\d.,]{0,20}\d+[^\n\d.,]{0,20}\.{3,})", " ... "),
+    (
+        "..",
+        r"(?:, ?,)? ?(?:\.{3,}+ ?[^-+\s\d.,\]][^\n\d.,]{0,20}\d+[^\n\d.,]{0,20}\.{3,})",
+        " ... ",
+    ),
     ("..", r"(?<![^\W\d])\.{3,}", " ... "),
     (":", r"\d{4}[-/]\d\d?[-/]\d\d?[ T]+\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?", ""),
     (":", r"\d\d:\d\d:\d\d(?:\.\d+)?", ""),
@@ -31,6 +35,7 @@ _RESPELLINGS = [
     ("] ", r"(?m)^\[ *\d+\.\d{6}\] (?=[A-Za-z])", ""),
 ]
 _REFUSALS = [
+    ('"', r'"-?\d+(?:,\d{3})+\.\d', "a number has a thousands separator; save plain numbers"),
     ("identical", r"identical \d+ lines?", "logcat dropped repeated lines; dump to a file instead"),
     ("Type{", r"(?m)^ *Columns \d|\d \*$", "libtorch prints in columns; print the flat values"),
     ("|", r"\] +\S+ +[\d.]+ \| [\d.]+", "this is RKNN's accuracy table; give its folder to locate"),
@@ -55,7 +60,13 @@ def clean(text: str) -> str:
     for hint, pattern, cause in _REFUSALS:
         if hint in text and any(re.search(pattern, line[:300]) for line in text.split("\n")):
             raise InputError(cause)
-    text = _without_line_numbers(strip_prefixes(text))
+    if any(mark in text for mark in "\x1b*`"):
+        text = re.sub(_MARKUP, "", text)
+    return _without_line_numbers(strip_prefixes(text))
+
+
+def respell(text: str) -> str:
+    """Spell numbers and gaps in one way, and blank out times."""
     for hint, pattern, replacement in _RESPELLINGS:
         if hint in text:
             text = re.sub(pattern, replacement, text)

@@ -52,6 +52,8 @@ def _bare(text: str) -> Tensor | None:
     lines_with_numbers = len(re.findall(r"(?m)\d\W*$", text))
     if len(set(map(len, digits))) != 1 or not _HEX_ONLY.search(printed):
         return None
+    if "," in printed and "0x" not in printed.lower():
+        return None  # Column names such as c0,c1.
     if len(rows) <= lines_with_numbers / 2 and len(digits) < 4:
         return None  # Addresses or flags in a log.
     if len({re.sub(r"\d+", "", label) for label, _ in rows if label}) > 1:

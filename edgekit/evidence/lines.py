@@ -15,9 +15,11 @@ _LENGTHS = r"(\d++(?:[ ,x*]++\d++){1,7})"
 _SHAPE = re.compile(rf"(?:{SHAPE_WORD}[ :=(\[]++|\w\[(?=\d+,)){_LENGTHS}[ ,)\]:]*$")
 _RULE = re.compile(r"\s*(?:[-=_*|:]\s*){3,}|(?i:\W*(?:data\W+)?batch\W*\d+\W*)")
 _ENDED = re.compile(r"[ \t,;|]*+(?:$|[^\x00-\x7f]|[()\]}])")
-_NEXT_LABEL = re.compile(r"[ \t,;|]++\w[\w\[\] ]{0,40}[:=]")
+_NEXT_LABEL = re.compile(r"[ \t,;|]++[\w\[][\w\[\] ]{0,40}[:=]")
+_INDEX_END = re.compile(r"[\])] *[:=]")
 _SHORT_LABEL = re.compile(r"(?:[\w\[\](),.]{1,40}+ ?){1,4}+ *(?:[:=]|->)?")
 _FIRST_WORD = re.compile(r"[-+]?\.?\d")
+_MISSING = re.compile(r"(?i)#?n/?a|null|none|#[a-z/\d]+[!?]").fullmatch
 _IS_WORD = re.compile(rf"{NUMBER}|\.\.\.").fullmatch
 
 
@@ -73,6 +75,8 @@ def _is_data(run: re.Match[str], before: str) -> bool:
     fractional = bool(re.search(r"\d\.|\.\d", run[0][:200]))
     label = before.strip(" \t,;|[({")
     ended = bool(_ENDED.match(run.string, run.end()))
+    if _INDEX_END.match(run.string, run.end()):
+        return False
     if not label:
         return ended or count > 1
     if count > 2 or (fractional and count > 1):
@@ -87,6 +91,8 @@ def _is_damaged(line: str) -> bool:
     """Whether a row of numbers has something else among them."""
     labelled = re.search(r"[:=]", line)
     words = split(re.sub(r"[\])}]", " ", line[max(map(line.rfind, ":=")) + 1 :]))
+    if (len(words) == 1 or any(map(_IS_WORD, words[:2]))) and any(map(_MISSING, words)):
+        return not labelled
     if not words or not _FIRST_WORD.match(words[0]) or not line.isascii():
         return False
     numbers = next((n for n, word in enumerate(words) if not _IS_WORD(word)), len(words))

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from edgekit.evidence.cleaning import clean, with_decimal_points
+from edgekit.evidence.cleaning import clean, respell, with_decimal_points
 from edgekit.evidence.hexdump import read_hex
 from edgekit.evidence.lines import SHAPE_WORD, Part, parts_of
 from edgekit.evidence.printed import GAP, Printed, take_arrays
@@ -19,8 +19,10 @@ from edgekit.report import InputError
 
 MOST_TENSORS = 10_000
 _BOOKKEEPING = re.compile(
-    r"(?i)(?:^|[\W_])(?:ret|status|err(?:or)?|time|cost|fps|ms|size|count|num|i|id|idx|index|frame)$"
+    r"(?i)(?:^|[\W_])(?:ret|status|err(?:or)?|time|cost|elapsed|fps|ms|size|count|num|version"
+    r"|i|id|idx|index|frame|scale|zp|min|max|mean|std|sum)$"
 )
+_PLAIN = b"0123456789.eE+-, \t\n"
 _DIGITS_ALIKE = str.maketrans("123456789", "000000000")
 _COMPLAINTS = {"damaged": "has something that is no number", "holed": "has an empty field"}
 
@@ -42,21 +44,43 @@ def read_paste(text: str, *, table: bool = False, integers: bool = False) -> lis
     text = clean(text)
     if dumped := read_hex(text):
         return [dumped]
-    text, arrays = take_arrays(with_decimal_points(text, integers))
+    text = with_decimal_points(respell(text), integers).strip("\n")
+    if _is_plain(text):
+        return list(_tensors(_Series("", rows=Rows(text.split("\n"))), table))
+    text, arrays = take_arrays(text)
     found = _Scanner(arrays).scan(text)
     telling = [series for series in found if not _is_setting(series)]
-    if (
-        not telling
-        and len(found) <= 2
-        and text.strip().count("\n") < sum(s.rows.count() for s in found)
-    ):
+    if not telling and len(found) <= 2 and text.count("\n") < sum(len(s.rows.rows) for s in found):
         telling = found  # Nothing else was pasted.
-    return [tensor for series in telling for tensor in _tensors(series, table)]
+    tensors = [tensor for series in telling for tensor in _tensors(series, table)]
+    shapes = {tensor.values.shape for tensor in tensors if tensor.values.dtype.kind == "f"}
+    return [tensor for tensor in tensors if not _is_one_of(shapes, tensor)]
+
+
+def _is_one_of(shapes: set[tuple[int, ...]], tensor: Tensor) -> bool:
+    values = tensor.values
+    return values.dtype.kind == "i" and values.size <= 8 and tuple(values.ravel()) in shapes
+
+
+def _is_plain(text: str) -> bool:
+    """Whether `text` is full rows of numbers and nothing else, so that no line needs a look."""
+    if not re.match(r" *-?\d", text) or text.encode(errors="replace").translate(None, _PLAIN):
+        return False
+    squeezed = text.replace(" ", "").replace("\t", "") + "\n"
+    return not any(odd in squeezed for odd in ("\n\n", ",,", "\n,", "--", ".."))
 
 
 def _is_setting(series: _Series) -> bool:
-    lone = series.rows.count() == 1
+    lone = len(series.rows.rows) == 1
     return series.scalars and (lone or bool(_BOOKKEEPING.search(series.name)))
+
+
+def _continues(series: _Series, part: Part, row: str) -> bool:
+    """Whether an unlabelled row belongs to `series`: it does after "out: 0.1", not "scale: 0.1"."""
+    if not series.scalars or row == GAP:
+        return True
+    alike = part.kind == "value" and "." in row and "." in series.rows.rows[-1]
+    return alike and not _BOOKKEEPING.search(series.name)
 
 
 class _Scanner:
@@ -113,7 +137,7 @@ class _Scanner:
         if part.key:
             self._add_labelled(line[part.label : part.start], part, row)
             return
-        if self.current is None or (self.current.scalars and row != GAP):
+        if self.current is None or not _continues(self.current, part, row):
             key = "\n" + self.heading_key
             if key in self.by_key and "#" in key:  # As under "channel 0" and "channel 1".
                 self.by_key[key].rows.divide(ruled=True)
@@ -121,6 +145,7 @@ class _Scanner:
                 self.by_key[key] = self._open(self.heading or " ")
                 self.by_key[key].rows.heading = self.heading
             self.current, self.stated = self.by_key[key], ()
+        self.current.scalars &= row == GAP
         self.current.rows.add(row, line[: part.start])
 
     def _add_labelled(self, label: str, part: Part, row: str) -> None:

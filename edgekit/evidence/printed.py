@@ -153,7 +153,7 @@ def _bracketed(text: str, start: int, limit: int) -> tuple[Printed | None, int]:
         elif row := split(piece[0]):
             open_lists[-1] += row
             words += without_gaps(row)
-    if len(words) > (1 if text[start] == "[" and "." in "".join(words[:4]) else 7):
+    if len(words) > (1 if text[start] != "(" and "." in "".join(words[:4]) else 7):
         found = repr(text[limit : limit + 20]) if limit < len(text) else "the end of the text"
         raise InputError(f"the list that starts {text[start : start + 24]!r} is cut off by {found}")
     return None, max(limit, start + 1)

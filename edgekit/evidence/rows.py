@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -36,9 +37,6 @@ class Rows:
     def divide(self, ruled: bool) -> None:
         (self.rules if ruled else self.blanks).add(len(self.rows))
 
-    def count(self) -> int:
-        return len(self.rows)
-
     def printed(self, stated: tuple[int, ...], table: bool) -> list[tuple[Printed, bool]]:
         """The tensors in these rows, each with whether its shape is more than line breaks."""
         words = split(" ".join(self.rows))
@@ -50,10 +48,11 @@ class Rows:
         column = len(words) == len(self.rows)
         if column and GAP not in words:
             self._check_indices()
+            self._check_first(words, table)
         if (column and len(self.rules) < 2) or len(self.rows) == 1:
             return [(self._flat(words, size), self.bracketed)]
         rows = [split(row) for row in self.rows]
-        rows = rows if self.bracketed else self._without_headers(rows)
+        rows = rows if self.bracketed else self._without_headers(rows, table)
         if self.bracketed and len(set(map(len, rows))) > 1:
             return [(Printed(row, (len(row),)), True) for row in rows]
         return [self._grid(rows, size, table)]
@@ -65,6 +64,12 @@ class Rows:
         """Whether these are only the first values of the shape printed above them."""
         return size > len(words) and not (self.labelled or self.bracketed or GAP in words)
 
+    def _check_first(self, words: list[str], table: bool) -> None:
+        """A whole number above fractions may be their count, or pandas' name for the column."""
+        suspects = (str(len(words) - 1), "0" if table else "")
+        if len(words) > 3 and words[0] in suspects and _fractional(words[1:]):
+            raise InputError(f"is the first {words[0]} a header? Delete it, or add .0 to it")
+
     def _check_indices(self) -> None:
         first, last = (re.findall(r"\d{1,18}", s) for s in (self.first_label, self.last_label))
         if len(first) == len(last) == 1:
@@ -73,20 +78,21 @@ class Rows:
                 ends = f"{self.first_label.strip()!r} to {self.last_label.strip()!r}"
                 raise InputError(f"{len(self.rows):,} values run from {ends}; some are missing")
 
-    def _without_headers(self, rows: list[list[str]]) -> list[list[str]]:
+    def _without_headers(self, rows: list[list[str]], table: bool) -> list[list[str]]:
         """Drop the column numbers and the row index that pandas or a loop prints."""
         head, second = rows[:2]
-        looped = self.labelled and "." in head[-1] and not re.search(r"[\d:=]", self.first_label)
-        indexed = looped or bool(re.match(r"(?i)\s*(?:[,;]|(?:index|idx|i)\b)", self.heading))
+        indexed = bool(re.match(r"(?i)\s*(?:[,;]|(?:index|idx|i)\b)", self.heading))
         if head == _counting(0, len(head)):
             if len(second) == len(head) + 1:
                 rows, indexed = rows[1:], True
-            elif len(head) == len(second) > 2 and all("." in word for word in second):
+            elif table and len(head) == len(second) and _fractional(chain.from_iterable(rows[1:])):
                 rows = rows[1:]
-        first = [row[0] for row in rows]
-        if indexed and first in (_counting(0, len(rows)), _counting(1, len(rows))):
-            return [row[1:] for row in rows]
-        return rows
+        if [row[0] for row in rows] not in (_counting(0, len(rows)), _counting(1, len(rows))):
+            return rows
+        rest = [row[1:] for row in rows]
+        evident = len(rows) > 2 or self.labelled or self.heading
+        indexed |= bool(evident) and _fractional(chain.from_iterable(rest))
+        return rest if indexed and all(rest) else rows
 
     def _grid(self, rows: list[list[str]], size: int, table: bool) -> tuple[Printed, bool]:
         words = list(chain.from_iterable(rows))
@@ -114,6 +120,10 @@ class Rows:
                 axes.append(span // ends[0])
                 span = ends[0]
         return (*axes, span)
+
+
+def _fractional(words: Iterable[str]) -> bool:
+    return all("." in word for word in words)
 
 
 def _as_shape(row: list[str]) -> tuple[int, ...]:

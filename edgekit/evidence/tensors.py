@@ -20,7 +20,7 @@ from edgekit.report import InputError, brief
 
 __all__ = ["Tensor", "load", "read", "read_all"]
 
-MOST_PASTED_CHARACTERS = 2**28
+MOST_PASTED_CHARACTERS = 2**27
 _TEXT = (".txt", ".log", ".csv", ".tsv", ".md")
 _RAW = (".bin", ".raw", ".y", ".rgb", ".yuv")
 _FILE_AND_NAME = re.compile(r"(?i)(.+?\.(?:npz|json|txt|log)):(\S.*)")

@@ -29,7 +29,8 @@ def test_healthy(more, tmp_path):
 
 
 def test_two_inputs_are_healthy():
-    text = "inWidth = 8 4\ninHeight = 6 4\ninNumChannels = 1 2\ninDataNorm = 1 0\ninMean = 0\ninScale = 0.004"
+    text = "inWidth = 8 4\ninHeight = 6 4\ninNumChannels = 1 2\n"
+    text += "inDataNorm = 1 0\ninMean = 0\ninScale = 0.004"
     assert check_tidl(text, None, [REAL]).verdict == "clean"
 
 

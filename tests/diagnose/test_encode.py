@@ -15,7 +15,8 @@ REAL = GREY / np.float32(255)
 SIZES = "inWidth = 640\ninHeight = 480inNumChannels = 1\n"
 PIXELS = RANDOM.integers(0, 256, (6, 5, 3), np.uint8)
 PLANES = PIXELS.transpose(2, 0, 1)
-RKNN = "index=0, name=x, n_dims={}, dims={}, n_elems={}, w_stride={}, fmt={}, type=INT8, qnt_type=AFFINE, zp=-128, scale=0.003922"
+RKNN = "index=0, name=x, n_dims={}, dims={}, n_elems={}, w_stride={}, fmt={}, "
+RKNN += "type=INT8, qnt_type=AFFINE, zp=-128, scale=0.003922"
 
 
 @pytest.fixture

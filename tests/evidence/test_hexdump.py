@@ -93,3 +93,8 @@ def test_addresses_in_a_log_are_not_the_tensor():
 def test_bare_words_that_are_not_one_tensor(text, cause):
     with pytest.raises(InputError, match=cause):
         load(text, dtype="float32")
+
+
+def test_characters_that_look_like_hex_are_not_data():
+    data = b"00" + bytes(6)
+    assert load(debugger(0, data) + "\n", dtype="uint8").tobytes() == data

@@ -97,7 +97,15 @@ READ = {
     "quoted decimal commas": ('"0,5","-1,25","3"', ROW),
     "bits": ("0,0\n0,1\n1,0", [[0, 0], [0, 1], [1, 0]]),
     "pandas": (",0,1,2\n0,0.5,-1.25,3.0\n1,4.5,5.5,6.5\n", GRID),
-    "pandas without index": ("0,1,2\n0.5,-1.25,3.0\n4.5,5.5,6.5\n", GRID),
+    "counting first row": ("0 1 2\n4.5 5.5 6.5", [[0, 1, 2], GRID[1]]),
+    "pandas print": ("     a     b    c\n0  0.5 -1.25  3.0\n1  4.5  5.5  6.5", GRID),
+    "label on the first value": ("output: 0.5\n-1.25\n3.0", ROW),
+    "setting above a column": ("scale: 0.125\n0.5\n-1.25\n3.0", ROW),
+    "shape after": ("[0.5 -1.25 3. ] (3,)", ROW),
+    "bracketed pairs": ("[0]=0.5, [1]=-1.25, [2]=3.0", ROW),
+    "coordinates": ("(0, 0): 0.5\n(0, 1): -1.25\n(0, 2): 3.0", ROW),
+    "ros": ("".join(f"\x1b[0m[ INFO] [1650000000.123]: {value}\n" for value in ROW), ROW),
+    "hex-like column names": ("c0,c1\n10, 20\n5, 6", [[10, 20], [5, 6]]),
     "title": ("Layer 3 output, run 12\n\nc0,c1,c2\n0.5,-1.25,3.0\n4.5,5.5,6.5", GRID),
     "trailing dots": ("0.5, -1.25, 3.0, ...", ROW),
     "elision with shape": (
@@ -111,11 +119,12 @@ REFUSED = {
     "prose": ("the output is wrong on 2 of 3 boards", "no tensor"),
     "two tensors": ("expected: 0.5 0.25\nobserved: 0.5 0.75", "2 tensors"),
     "interleaved": ("in=0\nout=0.5\nin=1\nout=0.25", "2 tensors"),
-    "word in a column": ("0.5\nN/A\n0.25\n0.75", "2 tensors"),
+    "word in a column": ("0.5\noops\n0.25\n0.75", "2 tensors"),
+    "missing first value": ("N/A\n0.25\n0.75", "no number"),
     "word in a row": ("0.5 0.25 abc 0.75", "no number"),
     "word in a labelled row": ("out: 0.5 0.25 0.125 0.x5 0.75", "no number"),
     "broken number": ("0.x5\n0.25\n0.75", "no number"),
-    "fused numbers": ("0.5 0.250.75 0.125", "no number"),
+    "fused numbers": ("0.5 0.250.75 0.125", "not a number"),
     "fused in brackets": ("[0.5 0.250.75 0.125]", "not a number"),
     "empty field": ("0.5,,0.25\n1.5,2.5,3.5", "empty field"),
     "short row": ("1.5 2.5 3.5\n4.5 5.5\n6.5 7.5 8.5", "has 2 values"),
@@ -132,6 +141,9 @@ REFUSED = {
     "accuracy table": ("[Conv] 779  0.99999 | 1.0755  0.99999 | 1.0755", "accuracy table"),
     "libtorch": ("0.01 *\n 1.5 2.5\n[ CPUFloatType{1,2} ]", "libtorch"),
     "config": ("inWidth = 640\ninHeight = 480\nnumFrames = 1", "no tensor"),
+    "gdb repeats": ("$1 = {0.5, 0 <repeats 15 times>, 1.5}", "cut off"),
+    "quoted thousands": ('"1,300.5","2,300.5"', "thousands"),
+    "count or value": ("3\n0.5\n-1.25\n3.0", "header"),
     "deep": ("[" * 99 + "1" + "]" * 99, "nested"),
 }
 
@@ -219,7 +231,7 @@ def test_python_prints_come_back(values, show, prefix):
     st.sampled_from(["", "out 1: ", "结果：\n"]),
 )
 def test_c_prints_come_back_within_their_tolerance(values, form, separator, label):
-    values = np.append(values, [0.12345678, 7.7654321])
+    values = np.append([0.12345678, 7.7654321], values)
     tensor = read((label if separator != "\n" else "") + separator.join(form % v for v in values))
     assert np.all(abs(tensor.values - values) <= tensor.tolerance * 1.001)
 

@@ -10,7 +10,8 @@ LINE = (
     "  index=0, name=in, n_dims=4, dims=[1, 2, 2, 3], n_elems=12, size=12, w_stride = 4, "
     "size_with_stride=24, fmt=NHWC, type=INT8, qnt_type=AFFINE, zp=-128, scale=0.500000"
 )
-OLD = "index=0 name= n_dims={} dims=[{}] n_elems={} size=1 fmt=0 type={} qnt_type={} fl=3 zp=127 scale=0.25"
+OLD = "index=0 name= n_dims={} dims=[{}] n_elems={} size=1 fmt=0 type={} qnt_type={} "
+OLD += "fl=3 zp=127 scale=0.25"
 CODES = np.arange(12, dtype="i1").reshape(1, 2, 2, 3)
 REAL = (CODES + 128.0) / 2
 

@@ -41,6 +41,7 @@ FILES = {
         VALUES,
     ),
     "x.CSV": (saved(np.savetxt, VALUES[0], delimiter=",", header="a,b,c,d"), VALUES[0]),
+    "pandas.csv": (b"0,1\n0.5,1.5\n", [[0.5, 1.5]]),
     "text.bin": (saved(np.savetxt, VALUES.ravel()), VALUES.ravel()),
     "no-extension": (saved(np.savetxt, VALUES[0]), VALUES[0]),
     "x.png": (picture(PIXELS), PIXELS),

@@ -57,7 +57,8 @@ def check_syncs(one_frame: Answer) -> Mark:
 
 
 def _sync_mistake(one_frame: Answer, system: System, index: int, before: int, after: int) -> str:
-    picture, found = incoherence.camera_frame(index, 32), []
+    picture = incoherence.camera_frame(index, 32)
+    found: list[bytes] = []
 
     def run_npu() -> None:
         system.other_work(before)
@@ -90,8 +91,9 @@ def check_guard(grid_fits: Answer) -> Mark:
         (5, 6, 8, 4),
     ]
     for shapes in product(sources, grids):
+        source, grid = (np.zeros((1, *shape), np.float32) for shape in shapes)
         try:
-            gridsample.on_onnxruntime(*(np.zeros((1, *shape), np.float32) for shape in shapes))
+            gridsample.on_onnxruntime(source, grid)
             fits = True
         except InputError:
             fits = False

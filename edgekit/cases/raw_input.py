@@ -13,7 +13,6 @@ from edgekit.faults.storage import Storage
 from edgekit.runtimes import reference
 
 PANEL_SIZE = (120, 160)
-ELEMENT_TYPES = {"uint8": 0, "int8": 1, "uint16": 2, "int16": 3, "float32": 6}
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,8 @@ class Run:
         """Intended corners with a detection within one pixel."""
         found = np.zeros(self.intended.shape[-2:], bool)
         found[tuple(self.seen_corners.T)] = True
-        return sum(found[y - 1 : y + 2, x - 1 : x + 2].any() for y, x in self.intended_corners)
+        around = (found[y - 1 : y + 2, x - 1 : x + 2] for y, x in self.intended_corners)
+        return sum(bool(patch.any()) for patch in around)
 
 
 def feed(image: NDArray[Any], file: bytes, config: Config) -> Run:

@@ -37,7 +37,6 @@ class Raster(Artist):
         super().__init__()
         self._pixels = _packed(to_rgba_array("white")).reshape(1, 1)
         self._box = axes.bbox
-        self.set_in_layout(False)
         self.set_zorder(0)
         axes.add_artist(self)
 

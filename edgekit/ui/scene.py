@@ -38,7 +38,7 @@ class Scene(ABC, Generic[Result]):
         """Put a result into the moving artists, and say in plain text what it means."""
 
     def moving(self, artist: Moving) -> Moving:
-        artist.set_animated(True)
+        artist.set(animated=True, in_layout=False)
         self._moving.append(artist)
         return artist
 

@@ -8,6 +8,7 @@ from matplotlib.colors import Normalize
 from numpy.typing import NDArray
 
 from edgekit.cases import raw_input as case
+from edgekit.evidence.tidl import ELEMENT_TYPES
 from edgekit.ui import controls, style
 from edgekit.ui.artists import ByteStrip
 from edgekit.ui.panel import Panel, View
@@ -60,17 +61,17 @@ def _caption(run: case.Run) -> str:
         text += f", but TIDL reads {run.bytes_read:,} and says nothing"
     return (
         f"{text}. The network sees {run.seen.min():.3g} to {run.seen.max():.3g}; the largest "
-        f"error is {run.error.max():.2g}. It finds {len(run.seen_corners):,} corners, "
+        f"error is {run.error.max():.3g}. It finds {len(run.seen_corners):,} corners, "
         f"including {run.corners_kept} of the {len(run.intended_corners)} right ones."
     )
 
 
 def panel() -> Panel:
-    types = {f"{number}: {name}": name for name, number in case.ELEMENT_TYPES.items()}
+    types = {f"{number}: {name}": name for number, name in ELEMENT_TYPES.items()}
     factors, zero_points = [1, 15, 63, 127, 255, 1023, 65535], [-128, 0, 64, 128]
     layouts = {"planar (NCHW)": False, "interleaved (NHWC)": True}
     knobs = {
-        "dtype": controls.choice("file: element type", "uint8", list(case.ELEMENT_TYPES)),
+        "dtype": controls.choice("file: element type", "uint8", list(types.values())),
         "raw_type": controls.choice("rawDataInElementType", "uint8", types),
         "factor": controls.steps("file: factor", 255, factors),
         "quant_factor": controls.steps("inQuantFactor", 1, factors),

@@ -1,0 +1,39 @@
+"""Run notebooks and store their still outputs: `python -m tests.notebooks.refresh [01 02 ...]`."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def execute(path, folder):
+    notebook = nbformat.read(path, as_version=4)
+    client = NotebookClient(
+        notebook, timeout=120, record_timing=False, store_widget_state=False, coalesce_streams=True
+    )
+    return client.execute(cwd=str(folder))
+
+
+def refresh(path):
+    with tempfile.TemporaryDirectory() as folder:
+        notebook = execute(path, folder)
+    notebook.metadata.language_info = {"name": "python"}
+    for cell in notebook.cells:
+        for output in cell.get("outputs", []):
+            # A stored widget has no kernel behind it, and would show "model not found".
+            output.get("data", {}).pop(WIDGET, None)
+    nbformat.write(notebook, path)
+
+
+if __name__ == "__main__":
+    for path in NOTEBOOKS:
+        if path.name.startswith(tuple(sys.argv[1:]) or ""):
+            start = time.perf_counter()
+            refresh(path)
+            print(f"{path.name}: {time.perf_counter() - start:.1f} s")

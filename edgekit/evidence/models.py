@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import external_data_helper
 
@@ -55,8 +54,8 @@ def _content(path: Path) -> bytes:
 
 def _parsed(content: bytes, name: str) -> onnx.ModelProto:
     try:
-        return onnx.ModelProto.FromString(content)
-    except DecodeError:
+        return onnx.load_model_from_string(content)
+    except Exception:  # protobuf's DecodeError, whose module has no type hints.
         cause = "a Git LFS pointer" if content.startswith(b"version http") else "cut short"
         raise InputError(f"{name} is not an ONNX model, or is {cause}") from None
 
@@ -94,7 +93,7 @@ def _load_external_data(model: onnx.ModelProto, name: str, folder: Path | None) 
 def _weights_file(tensor: onnx.TensorProto, name: str, folder: Path) -> Path:
     location = {entry.key: entry.value for entry in tensor.external_data}.get("location", "")
     try:
-        file = (folder / location).resolve()
+        file = Path(folder, location).resolve()
     except (OSError, ValueError, TypeError):
         raise InputError(f"{name} names {location!r} as its weights file") from None
     if not file.is_relative_to(folder.resolve()):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from edgekit.report import InputError
 from edgekit.runtimes.environments import Environment
 from edgekit.runtimes.process import Ending, scratch, supervised
+
+if TYPE_CHECKING:
+    import onnx
 
 Tensors = Mapping[str, NDArray[Any]]
 
@@ -51,6 +54,25 @@ def run_worker(
             made = {name: folder / name for name in collect}
             kept = {name: path.read_bytes() for name, path in made.items() if path.exists()}
             return Outcome(ending.status, ending.log, ending.seconds, outputs, facts, kept)
+
+
+def run_model(
+    worker: str,
+    environment: Environment,
+    model: "onnx.ModelProto",
+    inputs: Tensors,
+    timeout: float,
+    **options: Any,
+) -> Outcome:
+    """Give a worker model.onnx and the names of its outputs."""
+    return run_worker(
+        worker,
+        environment,
+        inputs=inputs,
+        files={"model.onnx": model.SerializeToString()},
+        options={"outputs": [output.name for output in model.graph.output], **options},
+        timeout=timeout,
+    )
 
 
 def _hand_over(

@@ -4,7 +4,7 @@ from typing import Literal
 
 import onnx
 
-from edgekit.runtimes.child import DEFAULT_TIMEOUT, Outcome, Tensors, run_worker
+from edgekit.runtimes.child import DEFAULT_TIMEOUT, Outcome, Tensors, run_model
 from edgekit.runtimes.environments import Environment, environment
 
 Api = Literal["session", "module"]
@@ -20,12 +20,5 @@ def run(
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Outcome:
     """Convert and run a model. `unchecked` reads each output's host pointer even if it is null."""
-    outputs = [output.name for output in model.graph.output]
-    return run_worker(
-        "run_mnn",
-        where or environment("mnn"),
-        inputs=inputs,
-        files={"model.onnx": model.SerializeToString()},
-        options={"outputs": outputs, "api": api, "unchecked": unchecked},
-        timeout=timeout,
-    )
+    where = where or environment("mnn")
+    return run_model("run_mnn", where, model, inputs, timeout, api=api, unchecked=unchecked)

@@ -1,9 +1,15 @@
-"""ncnn, in a child process."""
+"""ncnn and its converter pnnx, in a child process."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 
-from edgekit.runtimes.child import DEFAULT_TIMEOUT, Outcome, Tensors, run_worker
-from edgekit.runtimes.environments import Environment, environment
+import onnx
+
+from edgekit.runtimes.child import DEFAULT_TIMEOUT, Outcome, Tensors, run_model, run_worker
+from edgekit.runtimes.environments import Environment, cached, environment
+
+PNNX_VERSION = "20261020"
 
 
 def run_param(
@@ -26,4 +32,32 @@ def run_param(
         options={"outputs": list(outputs), "threads": threads},
         timeout=timeout,
         variables={"MALLOC_PERTURB_": str(heap_fill)},
+    )
+
+
+def pnnx_program() -> Path:
+    """The converter itself. Its Python package asks for torch, but the program needs none."""
+    return cached("pnnx", PNNX_VERSION) / "pnnx" / ("pnnx.exe" if os.name == "nt" else "pnnx")
+
+
+def pnnx_arguments(inputs: Tensors) -> list[str]:
+    shapes = []
+    for tensor in inputs.values():
+        kind = "bool" if tensor.dtype.kind == "b" else f"{tensor.dtype.kind}{tensor.itemsize * 8}"
+        shapes.append(f"[{','.join(map(str, tensor.shape))}]{kind}")
+    files = ["model.onnx", "ncnnparam=model.param", "ncnnbin=model.bin"]
+    return [*files, "fp16=0", *(["inputshape=" + ",".join(shapes)] if shapes else [])]
+
+
+def run(
+    model: onnx.ModelProto,
+    inputs: Tensors,
+    *,
+    where: Environment | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Outcome:
+    """Convert a model with pnnx and run it. `inputs` are in the model's order."""
+    command = [str(pnnx_program()), *pnnx_arguments(inputs)]
+    return run_model(
+        "run_pnnx", where or environment("ncnn"), model, inputs, timeout, command=command
     )

@@ -1,4 +1,4 @@
-"""onnxruntime in this process: the desktop answer that everything else is compared with."""
+"""onnxruntime: the desktop answer that everything else is compared with."""
 
 from typing import Any
 
@@ -6,7 +6,8 @@ import onnx
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from edgekit.runtimes.child import Tensors
+from edgekit.runtimes.child import Outcome, Tensors, run_model
+from edgekit.runtimes.environments import Environment
 
 ort.disable_telemetry_events()
 
@@ -28,3 +29,9 @@ def session(model: onnx.ModelProto, settings: Any = None) -> Any:
 def run(model: onnx.ModelProto, inputs: Tensors) -> dict[str, NDArray[Any]]:
     names = [output.name for output in model.graph.output]
     return dict(zip(names, session(model).run(names, dict(inputs)), strict=True))
+
+
+def run_apart(model: onnx.ModelProto, inputs: Tensors, timeout: float) -> Outcome:
+    """Run a model that may crash onnxruntime: in a child, node by node as it is written."""
+    here = Environment("onnxruntime", ort.__version__)
+    return run_model("run_onnxruntime", here, model, inputs, timeout, optimise=False)

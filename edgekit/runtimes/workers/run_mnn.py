@@ -25,28 +25,41 @@ def convert() -> None:
 
 def narrowed(tensor: Any) -> Any:
     """MNN computes in 32 bits."""
-    return np.ascontiguousarray(tensor, np.float32 if tensor.dtype.kind == "f" else np.int32)
+    return np.array(tensor, np.float32 if tensor.dtype.kind == "f" else np.int32, order="C")
 
 
 def run_session(inputs: dict[str, Any], options: dict[str, Any]) -> None:
     interpreter = MNN.Interpreter("model.mnn")
     session = interpreter.createSession({})
     job.tell(stage="run")
-    for name, tensor in inputs.items():
-        target = interpreter.getSessionInput(session, name)
-        if tuple(target.getShape()) != tensor.shape:
-            interpreter.resizeTensor(target, tensor.shape)
-            interpreter.resizeSession(session)
-    for name, tensor in inputs.items():
-        interpreter.getSessionInput(session, name).copyFrom(host_tensor(narrowed(tensor)))
+    targets = interpreter.getSessionInputAll(session)
+    used = {name: tensor for name, tensor in inputs.items() if name in targets}
+    resized = [name for name in used if tuple(targets[name].getShape()) != used[name].shape]
+    for name in resized:
+        interpreter.resizeTensor(targets[name], used[name].shape)
+    if resized:
+        interpreter.resizeSession(session)
+    for name, tensor in used.items():
+        if tensor.size:
+            targets[name].copyFrom(host_tensor(tensor, targets[name]))
     job.tell(return_code=interpreter.runSession(session))
+    results = interpreter.getSessionOutputAll(session)
     for name in options["outputs"]:
-        read_output(name, interpreter.getSessionOutput(session, name), options["unchecked"])
+        if name in results:  # Otherwise it was fused away, or MNN could not build it.
+            read_output(name, results[name], options["unchecked"])
 
 
-def host_tensor(array: Any) -> Any:
-    kind = MNN.Halide_Type_Float if array.dtype.kind == "f" else MNN.Halide_Type_Int
-    return MNN.Tensor(array.shape, kind, array, MNN.Tensor_DimensionType_Caffe)
+def host_tensor(values: Any, like: Any) -> Any:
+    """`values` in the element type and axis order of `like`, without its NC4HW4 packing."""
+    array = np.array(values, element_type(like), order="C")
+    order = like.getDimensionType()
+    if order != MNN.Tensor_DimensionType_Tensorflow:
+        order = MNN.Tensor_DimensionType_Caffe
+    return MNN.Tensor(array.shape, like.getDataType(), array, order)
+
+
+def element_type(tensor: Any) -> Any:
+    return tensor.getNumpyData().dtype
 
 
 def host_address(tensor: Any) -> int:
@@ -67,8 +80,8 @@ def read_output(name: str, tensor: Any, unchecked: bool) -> None:
         print(f"host<int>()[0] at {address:#x} ...")
         print(ctypes.c_int32.from_address(address).value)
     if address:
-        copy = host_tensor(narrowed(np.zeros_like(tensor.getNumpyData())))
-        tensor.copyToHostTensor(copy)  # Undoes the NC4HW4 packing.
+        copy = host_tensor(np.zeros(tensor.getShape()), tensor)
+        tensor.copyToHostTensor(copy)
         job.deliver(name, copy.getNumpyData().copy())
 
 

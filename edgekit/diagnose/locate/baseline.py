@@ -1,0 +1,118 @@
+"""What onnxruntime makes of the whole model, and of single nodes on a target's values."""
+
+import math
+import os
+import re
+from collections import ChainMap
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from edgekit.diagnose.locate.graph import Graph, Piece, subgraphs
+from edgekit.report import InputError
+from edgekit.runtimes import reference, targets
+from edgekit.runtimes.child import Outcome, Tensors
+
+Arrays = dict[str, NDArray[Any]]
+
+MOST_ACTIVATIONS = 1_000_000_000
+_BEYOND_ONNXRUNTIME = re.compile(r"NOT_IMPLEMENTED|not a registered function")
+_READS_ADDRESSES = ("DeformConv", "GridSample", "MaxRoiPool", "Range", "RoiAlign")
+
+
+class NoReference(Exception):
+    """The model may be valid, but onnxruntime cannot run it."""
+
+    def __init__(self, failure: targets.Failure) -> None:
+        self.failure = failure
+
+
+@dataclass(frozen=True)
+class Baseline:
+    graph: Graph
+    values: Arrays
+    """The inputs and every numeric tensor, as onnxruntime computes them."""
+    seconds: float
+    timeout: float
+
+    def with_changes(self, changed: Tensors) -> Tensors:
+        return ChainMap(dict(changed), self.values)
+
+    def evaluate(self, nodes: list[int], changed: Tensors) -> Arrays:
+        """The outputs of `nodes` where `changed` replaces some of their sources; {} on failure."""
+        graph = self.graph
+        outputs = [name for index in nodes for name in graph.writes[index] if name in self.values]
+        piece = graph.piece(nodes, outputs, self.with_changes(changed))
+        if _may_crash(piece, changed):
+            return reference.run_apart(piece.model, piece.inputs, self.timeout).outputs
+        settings = reference.options()
+        settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        settings.intra_op_num_threads = _threads(piece)
+        settings.enable_cpu_mem_arena = False
+        try:
+            results = reference.session(piece.model, settings).run(outputs, piece.inputs)
+        except Exception:  # A target's wrong values need not make sense to the next node.
+            return {}
+        return dict(zip(outputs, results, strict=True))
+
+
+def _threads(piece: Piece) -> int:
+    """Starting threads costs more than a small node does."""
+    large = sum(tensor.size for tensor in piece.inputs.values()) > 100_000
+    return min(4, os.cpu_count() or 1) if large else 1
+
+
+def _may_crash(piece: Piece, changed: Tensors) -> bool:
+    """These nodes have run safely once, so only new sizes, indices or trip counts can do harm."""
+    steering = (
+        node.op_type in _READS_ADDRESSES
+        or subgraphs(node)
+        or (node.op_type in ("Resize", "Upsample") and changed.keys() & node.input[1:])
+        for node in piece.model.graph.node
+    )
+    indices = (tensor.dtype.kind in "iu" and tensor.itemsize > 2 for tensor in changed.values())
+    return any(steering) or any(indices)
+
+
+def run_all(graph: Graph, nodes: list[int], inputs: Tensors, timeout: float) -> Outcome:
+    """Run `nodes` in a child process and bring back all that they make."""
+    piece = graph.piece(nodes, [name for index in nodes for name in graph.writes[index]], inputs)
+    return reference.run_apart(piece.model, piece.inputs, timeout)
+
+
+def baseline(graph: Graph, inputs: Tensors, timeout: float) -> Baseline:
+    if not graph.used:
+        raise InputError("no output of the model is computed by a node")
+    _refuse_huge(graph, inputs)
+    outcome = run_all(graph, graph.used, inputs, timeout)
+    if failure := targets.failure(outcome, ()):
+        said = " ".join(outcome.log.split())[-500:]
+        if failure.kind in ("crash", "hang"):
+            raise NoReference(failure)
+        if failure.kind == "version-skew" or _BEYOND_ONNXRUNTIME.search(said):
+            raise NoReference(targets.Failure("unsupported-op", failure.stage, None, said))
+        shapes = ", ".join(f"{name} {tensor.shape}" for name, tensor in inputs.items())
+        raise InputError(f"onnxruntime refuses this model, given {shapes or 'no input'}: {said}")
+    return Baseline(graph, {**inputs, **outcome.outputs}, outcome.facts["run_seconds"], timeout)
+
+
+def _refuse_huge(graph: Graph, inputs: Tensors) -> None:
+    try:
+        model = onnx.shape_inference.infer_shapes(graph.piece(graph.used, [], inputs).model)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return  # onnxruntime will say what is wrong.
+    shapes = (value.type.tensor_type.shape for value in model.graph.value_info)
+    count = sum(math.prod(dim.dim_value for dim in shape.dim) for shape in shapes)
+    if count > MOST_ACTIVATIONS:
+        raise InputError(
+            f"the model's tensors hold {count:,} values, over the limit of {MOST_ACTIVATIONS:,}; "
+            "give a smaller input"
+        )
+
+
+def is_same(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    return first is second or (first.shape == second.shape and bool(np.all(first == second)))

@@ -1,0 +1,72 @@
+"""Reproduce a wrong value in a small model that has no marked outputs."""
+
+from dataclasses import dataclass
+from itertools import chain
+
+from edgekit.diagnose.locate import rounding
+from edgekit.diagnose.locate.baseline import Arrays
+from edgekit.diagnose.locate.faults import Fault, suspects
+from edgekit.diagnose.locate.gap import Array, gap
+from edgekit.diagnose.locate.layers import Walk
+from edgekit.diagnose.locate.trials import Bench, Trial
+from edgekit.runtimes.child import Tensors
+
+_MOST_TRIED_ALONE = 4
+
+
+def apart(walk: Walk, outputs: Arrays, others: Tensors) -> float:
+    """The largest relative error among `outputs`."""
+    names = [name for name in outputs if name in others and name not in walk.graph.random]
+    return max((gap(others[name], outputs[name]).relative for name in names), default=0.0)
+
+
+@dataclass(frozen=True)
+class Confirmer:
+    bench: Bench
+    walk: Walk
+    allowed: set[int]
+    """The nodes that a small model may contain."""
+    is_rough: bool
+    """Whether the runtime computes in less than float32."""
+
+    def shown(self, fault: Fault) -> Fault | None:
+        """`fault`, proven on the fewest nodes; None if it does not come back."""
+        assert fault.expected is not None and fault.observed is not None
+        graph, changed = self.walk.graph, self.walk.changed
+        least = gap(fault.expected, fault.observed).relative / 2
+        order = suspects(graph, fault.nodes)[:_MOST_TRIED_ALONE] if len(fault.nodes) > 1 else []
+        alone = (self.bench.piece([index], graph.ends(index), changed) for index in order)
+        windows = self.bench.windows([fault.tensor], self.allowed | set(fault.nodes), changed)
+        for piece in chain(alone, windows):
+            if found := self._fault_in(self.bench.run(piece), least):
+                found.node = fault.node if fault.node in piece.nodes else found.node
+                if set(piece.nodes) > set(fault.nodes):  # The others only set the scene.
+                    found.nodes = fault.nodes
+                return found
+        return None
+
+    def hidden(self, plain: Trial, moved: float) -> Fault | None:
+        """The fusion that makes `plain` differ by `moved` from the run with marks."""
+        state = self.walk.baseline.with_changes(self.walk.changed)
+        least = moved / (3 if self.is_rough else 20)
+        node, _ = self.bench.first(plain, lambda t: apart(self.walk, t.outputs, state) > least)
+        ends = self.walk.graph.ends(node)
+        for piece in self.bench.windows(ends, self.allowed, self.walk.changed, whole=False):
+            if found := self._fault_in(self.bench.run(piece), least):
+                return found
+        return None
+
+    def _fault_in(self, trial: Trial, least: float) -> Fault | None:
+        walk, nodes = self.walk, trial.piece.nodes
+        changed = walk.changes_for(nodes)
+        right = walk.baseline.evaluate(nodes, changed) if changed else walk.baseline.values
+        for name, observed in trial.outputs.items():
+            if name in right and self._is_wrong(nodes, right[name], observed, least):
+                node = suspects(walk.graph, nodes)[0]
+                return Fault(node, nodes, trial.piece, "proven", None, name, right[name], observed)
+        return None
+
+    def _is_wrong(self, nodes: list[int], expected: Array, observed: Array, least: float) -> bool:
+        if self.is_rough:
+            return gap(expected, observed).relative >= least
+        return rounding.is_wrong(self.walk, nodes, expected, observed)

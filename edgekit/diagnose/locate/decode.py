@@ -1,0 +1,140 @@
+"""Turn a board's dump of a tensor into the model's layout and units."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from edgekit.diagnose.locate.gap import Array, conformed
+from edgekit.evidence.dumps import Dumps
+from edgekit.evidence.tensors import Tensor
+from edgekit.faults.storage import Storage
+from edgekit.report import InputError
+
+_SAMPLE = 4096
+_EVIDENT, _CONVINCING = 0.9, 0.5
+_BY_WIDTH = {1: ("int8", "uint8"), 2: ("float16", "int16", "bfloat16"), 4: ("float32",)}
+
+
+class Decoder:
+    """Only storage is undone. A flip or a wrong gain in a float tensor stays, to be blamed."""
+
+    def __init__(self, dumps: Dumps) -> None:
+        self.dumps = dumps
+        self.unreadable: dict[str, str] = {}
+        self.fitted: set[str] = set()
+        """Tensors dumped as codes without a scale."""
+        self.printed = 0.0
+        self._storages: list[Storage] = []
+        """Those that fitted earlier tensors, the latest first. They read a faulty one too."""
+
+    def read(self, name: str, expected: Array) -> Array | None:
+        try:
+            tensor = self.dumps.read(name)
+            values = self._arranged(tensor, expected)
+        except InputError as error:
+            self.unreadable[name] = str(error)
+            return None
+        if np.ndim(tensor.tolerance) or tensor.tolerance:
+            self.printed = max(self.printed, float(np.median(tensor.tolerance)))
+        if (
+            expected.dtype.kind == "f"
+            and values.dtype.kind in "iu"
+            and values.shape == expected.shape
+        ):
+            self.fitted.add(name)
+            values = _dequantised(values, expected)
+        return np.asarray(conformed(values, expected), order="C")
+
+    def _arranged(self, tensor: Tensor, expected: Array) -> Array:
+        if tensor.known is not None:
+            raise InputError("values are left out ('...')")
+        values = tensor.real()
+        # A copy, so that thousands of mapped files need not stay open.
+        values = np.array(values, order="C")
+        is_same_shape = values.squeeze().shape == expected.squeeze().shape
+        if tensor.typed and is_same_shape and not _could_be_transposed(expected):
+            return values.reshape(expected.shape)
+        tried = list(self._likely(values, tensor.typed, expected))
+        best = max(tried, key=lambda one: round(one[0], 2), default=None)
+        if best is None or best[0] < _EVIDENT:
+            searched = self._explained(tensor, values, expected)
+            if searched and searched[0] > max(_CONVINCING, best[0] + 0.05 if best else 0):
+                best = searched
+            elif best and best[0] < _CONVINCING:
+                best = tried[0]
+        if best is None:
+            if tensor.typed and tensor.shaped and values.ndim == expected.ndim:
+                return values  # A wrong shape is a node's fault.
+            raise InputError(f"{values.nbytes:,} bytes fit no known storage of {expected.shape}")
+        if best[0] >= _EVIDENT and expected.size >= 64:
+            self._storages = [best[1], *(known for known in self._storages if known != best[1])]
+        return best[2]
+
+    def _likely(
+        self, values: Array, typed: bool, expected: Array
+    ) -> Iterator[tuple[float, Storage, Array]]:
+        dtypes = _BY_WIDTH.get(values.nbytes // max(expected.size, 1), ())
+        if typed or (expected.dtype.kind != "f" and values.nbytes == expected.nbytes):
+            dtypes = ((values if typed else expected).dtype.name.replace("bool", "uint8"),)
+        elif expected.dtype.kind == "i" and dtypes == ("float32",):
+            dtypes = ("int32", "float32")
+        plain = [Storage(dtype) for dtype in dtypes]
+        if expected.ndim == 4:
+            plain += [Storage(dtype, order=(0, 2, 3, 1)) for dtype in dtypes]
+        known = [storage for storage in self._storages if not typed or storage.dtype in dtypes]
+        for storage in dict.fromkeys(known + plain):
+            if scored := _scored(storage, values, expected):
+                yield scored
+                if scored[0] > 0.99:
+                    return
+
+    def _explained(
+        self, tensor: Tensor, values: Array, expected: Array
+    ) -> tuple[float, Storage, Array] | None:
+        from edgekit.diagnose.explain import explain
+
+        if expected.size < 16 or (storage := explain(expected, tensor).storage) is None:
+            return None
+        storage = replace(storage, scale=1.0, zero_point=0)
+        return _scored(storage, values, expected, padded=True)
+
+
+def _could_be_transposed(tensor: Array) -> bool:
+    return tensor.ndim == 4 and len(set(tensor.shape[1:])) == 1 and tensor.shape[1] > 1
+
+
+def _scored(
+    storage: Storage, values: Array, expected: Array, *, padded: bool = False
+) -> tuple[float, Storage, Array] | None:
+    """How well a storage reads a buffer, as a correlation; None if its size rules it out."""
+    shape = expected.shape or (1,)
+    try:
+        if not padded and storage.size(shape) != values.nbytes:
+            return None
+        read = storage.unpack(values, shape).reshape(expected.shape)
+    except (InputError, IndexError):
+        return None
+    step = expected.size // _SAMPLE | 1
+    correlation = (
+        np.corrcoef(expected.flat[::step], read.flat[::step])[0, 1] if read.size > 1 else 0
+    )
+    return float(np.nan_to_num(correlation)), storage, read
+
+
+def _dequantised(codes: Array, expected: Array) -> Array:
+    """Codes on the scale that brings them nearest to `expected`, ignoring any that saturate."""
+    step = codes.size // (16 * _SAMPLE) | 1
+    x, y = codes.flat[::step].astype(float), expected.flat[::step].astype(float)
+    limits = np.iinfo(codes.dtype)
+    inside = (x > limits.min) & (x < limits.max) & np.isfinite(y) & (y != 0)
+    if inside.sum() >= 8 and np.ptp(x[inside]):
+        x, y = x[inside], y[inside]
+    covariance = float(np.mean((x - x.mean()) * (y - y.mean())))
+    if not covariance > 0:
+        return np.zeros(codes.shape, np.float32) + np.float32(y.mean())
+    scale = covariance / x.var()
+    zero_point = np.rint(x.mean() - y.mean() / scale)
+    if limits.min <= zero_point <= limits.max:
+        scale = float((x - zero_point) @ y / ((x - zero_point) @ (x - zero_point)))
+    return np.asarray((codes.astype(np.float32) - np.float32(zero_point)) * np.float32(scale))

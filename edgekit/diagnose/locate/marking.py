@@ -1,0 +1,39 @@
+"""Get a runtime to show its inner tensors, by marking them as outputs before converting."""
+
+from edgekit import progress
+from edgekit.diagnose.locate.baseline import Arrays, Baseline
+from edgekit.diagnose.locate.trials import Bench
+
+QUANTISING = ("QuantizeLinear", "DynamicQuantizeLinear")
+_MOST_RUNS = 15
+
+
+def marked_tensors(bench: Bench, nodes: list[int], outputs: list[str]) -> Arrays:
+    """As many tensors as the runtime will show. Where marking breaks the run, fewer are marked."""
+    made = (name for index in nodes for name in bench.baseline.graph.writes[index])
+    runtime = bench.where.runtime
+    marks = [n for n in made if n not in outputs and _is_markable(bench.baseline, n, runtime)]
+    waiting, shown = [marks] if marks else [], Arrays()
+    for _ in progress.track(range(_MOST_RUNS), "Marking fewer tensors"):
+        if not waiting:
+            break
+        marks = waiting.pop(0)
+        trial = bench.run(bench.piece(nodes, outputs + marks))
+        if not trial.failure or (trial.outputs and trial.failure.kind == "null-output"):
+            shown = trial.outputs | shown
+        elif len(marks) > 1:
+            waiting += [marks[: len(marks) // 2], marks[len(marks) // 2 :]]
+    return shown
+
+
+def _is_markable(baseline: Baseline, name: str, runtime: str) -> bool:
+    graph, tensor = baseline.graph, baseline.values.get(name)
+    op_type = graph.nodes[graph.producer[name]].op_type
+    after = {graph.nodes[index].op_type for index in graph.consumers[name]}
+    if tensor is None or not tensor.size or not after or op_type in ("Identity", "Constant"):
+        return False  # Marking both sides of an Identity crashes pnnx.
+    if {op_type, *after}.intersection(QUANTISING):
+        return False  # Left alone, a runtime computes these in integers.
+    if runtime in ("mnn", "onnxruntime"):
+        return tensor.dtype != "int8" and (name not in graph.static or tensor.size <= 64)
+    return tensor.dtype.kind == "f" and name not in graph.static

@@ -1,0 +1,221 @@
+"""Which layers differ by more than a low-precision target's own noise explains.
+
+Three things add to that noise: the output's rounding to its grid, which is read off the tensor;
+the rounding of weights and of unseen tensors, which is simulated; and whatever most layers share.
+"""
+
+import math
+from dataclasses import dataclass
+from statistics import median_low
+
+import numpy as np
+import onnx
+
+from edgekit.diagnose.locate import rounding
+from edgekit.diagnose.locate.gap import Array, Gap, gap, peak
+from edgekit.diagnose.locate.graph import Graph
+from edgekit.diagnose.locate.layers import Layer, Walk
+
+WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU")
+_LEAST_NOISE, _MOST_SHARED_NOISE = 0.004, 0.04
+_SAMPLE = 4096
+_VOTERS = 9
+_NO_GAP = Gap(0.0, 0.0, 0.0, 0.0)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    precision: str
+    """float32, reduced (fp16, int16, or added noise) or int8."""
+    wrong: list[Layer]
+    clipped: list[str]
+    """Tensors that lose much to saturation, but no more than a calibration may."""
+
+
+@dataclass(frozen=True)
+class _Residual:
+    """A layer's difference, without that of the few values that saturate."""
+
+    layer: Layer
+    gap: Gap
+    step: float
+
+    def noise(self, simulated: Gap, shared: float = 0.0) -> float:
+        floor = max(_LEAST_NOISE, shared) * self.gap.signal_rms
+        return math.hypot(simulated.rms, self.step / math.sqrt(12), floor) + 1e-30
+
+    def is_wrong(self, simulated: Gap, shared: float) -> bool:
+        floor = max(_LEAST_NOISE, shared) * (self.gap.signal_peak + 3 * self.gap.signal_rms)
+        return self.gap.rms > 2.5 * self.noise(
+            simulated, shared
+        ) or self.gap.peak > 1.5 * self.step + 3 * max(simulated.peak, floor)
+
+
+def judge(walk: Walk, printed: float = 0.0) -> Judgement:
+    """Work out the target's precision from its tensors, and judge every layer by that."""
+    layers = list(walk.layers.values())
+    steps = {layer.tensor: grid_step(walk.observed[layer.tensor], printed) for layer in layers}
+    real = [layer.tensor for layer in layers if _is_measurable(walk.observed[layer.tensor])]
+    weighted = [layer for layer in layers if _has_weights(walk.graph, layer)]
+    usual = median_low(layer.local.relative for layer in weighted) if len(weighted) > 2 else 0.0
+    quantised = 3 * sum(steps[name] > 0 for name in real) > len(real)
+    halved = 2 * sum(_fits_16_bits(walk.observed[name]) for name in real) > len(real)
+    if not (quantised or halved or 2e-5 < usual < 2 * _MOST_SHARED_NOISE):
+        return Judgement("float32", rounding.wrong_layers(walk, printed), [])
+    exact = [layer for layer in layers if _holds_indices(walk.observed[layer.tensor])]
+    residuals = [
+        _residual(walk, layer, steps[layer.tensor] if quantised else None, printed)
+        for layer in layers
+        if not _holds_indices(walk.observed[layer.tensor])
+    ]
+    wrong = _beyond_noise(walk, residuals, quantised or usual > _LEAST_NOISE)
+    wrong |= {layer.tensor for layer in exact if layer.local.peak}
+    clipped = [r.layer.tensor for r in residuals if r.layer.local.relative > r.gap.relative + 0.1]
+    wrong_layers = [layer for layer in layers if layer.tensor in wrong]
+    return Judgement("int8" if quantised else "reduced", wrong_layers, clipped)
+
+
+def _holds_indices(tensor: Array) -> bool:
+    return tensor.dtype.kind == "b" or (tensor.dtype.kind != "f" and tensor.itemsize > 2)
+
+
+def _is_measurable(tensor: Array) -> bool:
+    return tensor.size >= 8 and not _holds_indices(tensor)
+
+
+def _has_weights(graph: Graph, layer: Layer) -> bool:
+    return any(graph.nodes[index].op_type in WEIGHTED for index in layer.nodes)
+
+
+def _sample(tensor: Array) -> Array:
+    return tensor.ravel()[:: tensor.size // _SAMPLE | 1]
+
+
+def _fits_16_bits(tensor: Array) -> bool:
+    """fp16 and bfloat16 leave the last 13 bits of a float32 empty."""
+    return not (_sample(tensor).astype(np.float32).view(np.uint32) & 0x1FFF).any()
+
+
+def grid_step(tensor: Array, printed: float = 0.0) -> float:
+    """The step between a tensor's values if they are 8-bit codes, scaled or not; otherwise 0."""
+    if tensor.dtype.kind != "f":
+        return 1.0
+    levels = np.unique(_sample(tensor)).astype(float)
+    if len(levels) < 16:
+        levels = np.unique(tensor).astype(float)
+    gaps = np.diff(levels)
+    if not 1 < len(gaps) < 256 or not np.isfinite(gaps).all():
+        return 0.0
+    for step in gaps.min() / np.arange(1, 9 if len(gaps) < 64 else 2):
+        counts = np.rint(gaps / step)
+        step = gaps.sum() / counts.sum()
+        if counts.sum() < 256 and abs(gaps - counts * step).max() < 0.01 * step + 2 * printed:
+            return float(step)
+    return 0.0
+
+
+def _residual(walk: Walk, layer: Layer, step: float | None, printed: float) -> _Residual:
+    """`step` is None unless the target is quantised."""
+    local, observed = layer.local, walk.observed[layer.tensor]
+    if step is None or math.isinf(local.peak):
+        return _Residual(layer, local, 2 * printed)
+    if observed.dtype.kind == "f":
+        if not step and (observed.size < 256 or np.ptp(observed) == 0):
+            step = local.signal_peak / 32  # Too few values to show their grid.
+        step = min(step, local.signal_peak / 8)  # A coarser grid is itself a fault.
+    if step and local.peak > 1.5 * step:
+        local = _without_saturation(walk.expected(layer.tensor), observed, step) or local
+    return _Residual(layer, local, step + 2 * printed)
+
+
+def _without_saturation(expected: Array, observed: Array, step: float) -> Gap | None:
+    low, high = float(observed.min()), float(observed.max())
+    if observed.size >= 256 and high - low < 100 * step:
+        return None  # Most codes are unused, so the range is not the limit.
+    inside = np.clip(expected.astype(np.float32), low, high)
+    share = np.count_nonzero(abs(expected - inside) > step) / expected.size
+    loss = gap(expected, inside).relative
+    return gap(inside, observed) if loss < (0.1 if share > 0.02 else 0.5) else None
+
+
+def _beyond_noise(walk: Walk, residuals: list[_Residual], rounds_weights: bool) -> set[str]:
+    suspects = [residual for residual in residuals if residual.is_wrong(_NO_GAP, 0.0)]
+    if not (suspects and rounds_weights):
+        return {residual.layer.tensor for residual in suspects}
+    by_channel = {r.layer.tensor: _simulated(walk, r.layer, True) for r in suspects}
+    suspects = [r for r in suspects if r.is_wrong(by_channel[r.layer.tensor], 0.0)]
+    if not suspects:
+        return set()
+    weighted = [r for r in residuals if _has_weights(walk.graph, r.layer) and r.gap.signal_rms]
+    per_channel, shared = _calibrated(walk, weighted[:: len(weighted) // _VOTERS + 1])
+    return {
+        r.layer.tensor
+        for r in suspects
+        if r.is_wrong(_simulated(walk, r.layer, per_channel), shared)
+    }
+
+
+def _calibrated(walk: Walk, voters: list[_Residual]) -> tuple[bool, float]:
+    """Whether weights seem to be scaled per channel, and the noise that is left in most layers."""
+    if not voters:
+        return True, 0.0
+    noises = {
+        per_channel: [r.noise(_simulated(walk, r.layer, per_channel)) for r in voters]
+        for per_channel in (True, False)
+    }
+
+    def misfit(per_channel: bool) -> float:
+        ratios = (r.gap.rms / noise for r, noise in zip(voters, noises[per_channel], strict=True))
+        return sum(abs(math.log(min(max(ratio, 0.25), 4))) for ratio in ratios)
+
+    per_channel = misfit(True) <= misfit(False)
+    left = [
+        math.sqrt(max(r.gap.rms**2 - noise**2, 0)) / r.gap.signal_rms
+        for r, noise in zip(voters, noises[per_channel], strict=True)
+    ]
+    return per_channel, min(median_low(left), _MOST_SHARED_NOISE) if len(left) > 2 else 0.0
+
+
+def _simulated(walk: Walk, layer: Layer, per_channel: bool) -> Gap:
+    """How far a layer moves when its weights and its unseen tensors are rounded to 8 bits."""
+    graph, values = walk.graph, walk.baseline.values
+    state = walk.changes_for(layer.nodes)
+    for index in layer.nodes:
+        node = graph.nodes[index]
+        feeds = {name: state[name] for name in graph.reads[index] if name in state}
+        for name in graph.reads[index]:
+            tensor = (
+                graph.weight(name) if name in graph.weights else state.get(name, values.get(name))
+            )
+            if (
+                tensor is None
+                or tensor.dtype.kind != "f"
+                or tensor.size < 5
+                or name in walk.observed
+            ):
+                continue
+            if name not in graph.static:
+                feeds[name] = _rounded(tensor, None)
+            elif tensor.ndim > 1:
+                feeds[name] = _rounded(tensor, _filter_axis(node) if per_channel else None)
+        state |= walk.baseline.evaluate([index], feeds) if feeds else {}
+    if layer.tensor not in state:
+        return _NO_GAP
+    moved = gap(walk.expected(layer.tensor), state[layer.tensor])
+    return moved if math.isfinite(moved.peak) else _NO_GAP
+
+
+def _filter_axis(node: onnx.NodeProto) -> int | None:
+    transposed = any(attribute.name == "transB" and attribute.i for attribute in node.attribute)
+    axes = {"Conv": 0, "ConvTranspose": 1, "MatMul": -1, "Gemm": 0 if transposed else 1}
+    return axes.get(node.op_type)
+
+
+def _rounded(tensor: Array, axis: int | None) -> Array:
+    if axis is None:
+        limit = np.asarray(peak(tensor), tensor.dtype)
+    else:
+        others = tuple(n for n in range(tensor.ndim) if n != axis % tensor.ndim)
+        limit = abs(tensor).max(others, keepdims=True)
+    step = np.where(limit > 0, limit / 127, 1).astype(tensor.dtype)
+    return np.asarray(np.rint(tensor / step) * step)

@@ -1,0 +1,163 @@
+"""What a search found, and the report made from it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from edgekit.diagnose.locate.baseline import Baseline
+from edgekit.diagnose.locate.faults import Fault, finding
+from edgekit.diagnose.locate.gap import Array
+from edgekit.diagnose.locate.layers import Layer, Walk
+from edgekit.diagnose.locate.rounding import ends_gelu
+from edgekit.report import Curves, Finding, InputError, Picture, Report, Verdict, brief
+
+_NOTABLE_DRIFT = 1e-4
+_PLOT_FLOOR, _PLOT_CEILING = 1e-9, 1e3
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Location(Report):
+    """`rows` has one row for each node that depends on the model's inputs."""
+
+    tool: str = "locate"
+    pairs: dict[str, Callable[[], tuple[Array, Array]]] = field(default_factory=dict)
+
+    def tensors(self, name: str) -> tuple[Array, Array]:
+        """What a tensor should be, given the target's inputs to its node, and what it was."""
+        if name not in self.pairs:
+            raise InputError(f"the target did not show the tensor {name!r}")
+        return self.pairs[name]()
+
+
+@dataclass
+class Inquiry:
+    baseline: Baseline
+    target: str
+    precision: str = "float32"
+    walks: list[Walk] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    """Those that concern no node."""
+    doubts: list[str] = field(default_factory=list)
+    """Reasons why finding no fault does not mean clean."""
+    notes: list[str] = field(default_factory=list)
+
+    def layers(self) -> dict[str, Layer]:
+        """Each tensor as it was first judged."""
+        return {name: layer for walk in self.walks[::-1] for name, layer in walk.layers.items()}
+
+
+def report(inquiry: Inquiry) -> Location:
+    graph, layers = inquiry.baseline.graph, inquiry.layers()
+    inquiry.faults.sort(key=lambda fault: (fault.failure is None, fault.node))
+    findings = inquiry.findings + [finding(graph, f, inquiry.target) for f in inquiry.faults]
+    rows = _rows(inquiry, layers)
+    unchecked = [row["node"] for row in rows if row["status"] == "unchecked"]
+    errors = {name: layers[name].accumulated for name in graph.outputs if name in layers}
+    facts = {"target": inquiry.target, "precision": inquiry.precision, "nodes": len(rows)}
+    facts |= {"tensors_compared": len(layers), "unchecked": unchecked, "output_error": errors}
+    verdict, summary = _verdict(inquiry, findings, len(rows), len(rows) - len(unchecked))
+    notes = inquiry.doubts[verdict == "unexplained" :] + inquiry.notes + _coverage(rows, unchecked)
+    if verdict == "clean":
+        notes += _drift(inquiry, layers, errors)
+    return Location(
+        verdict=verdict,
+        summary=summary,
+        findings=findings,
+        notes=notes,
+        facts=facts,
+        rows=rows,
+        pairs=_pairs(inquiry),
+        pictures=lambda: _pictures(rows),
+    )
+
+
+def _verdict(
+    inquiry: Inquiry, findings: list[Finding], nodes: int, checked: int
+) -> tuple[Verdict, str]:
+    if len(findings) == 1:
+        return "fault", findings[0].summary
+    if findings:
+        names = [found.evidence.get("node", found.kind) for found in findings]
+        return "fault", f"{len(findings)} faults on {inquiry.target}: {brief(names, 6)[1:-1]}."
+    if inquiry.doubts:
+        return "unexplained", inquiry.doubts[0]
+    if not inquiry.layers():
+        return "unexplained", f"No tensor of {inquiry.target} could be compared."
+    share = "Every node" if checked == nodes else f"Each checked node ({checked:,} of {nodes:,})"
+    return "clean", f"{share} is right on {inquiry.target}, to {inquiry.precision} rounding."
+
+
+def _rows(inquiry: Inquiry, layers: dict[str, Layer]) -> list[dict[str, Any]]:
+    graph = inquiry.baseline.graph
+    status = {index: "fused" for layer in layers.values() for index in layer.nodes}
+    status |= {graph.producer[name]: "ok" for name in layers}
+    status |= {index: "suspect" for fault in inquiry.faults for index in fault.nodes}
+    status |= {f.node: f.failure.kind if f.failure else "wrong-node" for f in inquiry.faults}
+    rows = []
+    for index in graph.used:
+        seen = [layers[name] for name in graph.writes[index] if name in layers]
+        if index in status or not graph.static.issuperset(graph.writes[index]):
+            row = graph.describe(index) | {"status": status.get(index, "unchecked")}
+            row["local_error"] = max((layer.local.relative for layer in seen), default=None)
+            row["accumulated_error"] = seen[0].accumulated if seen else None
+            rows.append(row)
+    return rows
+
+
+def _coverage(rows: list[dict[str, Any]], unchecked: list[str]) -> list[str]:
+    fused = [row["node"] for row in rows if row["status"] == "fused"]
+    notes = [f"Not checked: {brief(unchecked, 6)}."] if unchecked else []
+    if fused:
+        notes.append(f"Checked only together with a later node: {brief(fused, 3)}.")
+    return notes
+
+
+def _drift(
+    inquiry: Inquiry, layers: dict[str, Layer], errors: dict[str, float | None]
+) -> list[str]:
+    """Where a healthy model's output error comes from."""
+    error = max(filter(None, errors.values()), default=0.0)
+    if error < _NOTABLE_DRIFT:
+        return []
+    graph = inquiry.baseline.graph
+    worst = max(layers.values(), key=lambda layer: layer.local.relative)
+    index = graph.producer[worst.tensor]
+    node = graph.describe(index)
+    note = (
+        f"Small errors add up to {error:.2g} at the output. The largest in one layer is "
+        f"{worst.local.relative:.2g}, at {node['op_type']} node {node['node']!r}"
+    )
+    if inquiry.precision == "float32" and ends_gelu(graph, index):
+        note += ", which ends a GELU: converters replace its erf with a tanh approximation"
+    return [note + "."]
+
+
+def _pairs(inquiry: Inquiry) -> dict[str, Callable[[], tuple[Array, Array]]]:
+    def from_walk(walk: Walk, name: str) -> Callable[[], tuple[Array, Array]]:
+        return lambda: (walk.expected(name), walk.observed[name])
+
+    def fixed(expected: Array, observed: Array) -> Callable[[], tuple[Array, Array]]:
+        return lambda: (expected, observed)
+
+    pairs = {name: from_walk(walk, name) for walk in inquiry.walks[::-1] for name in walk.observed}
+    for fault in inquiry.faults:
+        if fault.expected is not None and fault.observed is not None:
+            # A fused node's own tensor was never shown, so its row shows that of its group.
+            own = inquiry.baseline.graph.writes[fault.node][0]
+            pairs[fault.tensor] = pairs[own] = fixed(fault.expected, fault.observed)
+    return pairs
+
+
+def _pictures(rows: list[dict[str, Any]]) -> Sequence[Picture]:
+    seen = {number: row for number, row in enumerate(rows) if row["local_error"] is not None}
+    series = {
+        name: [
+            min(max(row[f"{name}_error"] or 0, _PLOT_FLOOR), _PLOT_CEILING) for row in seen.values()
+        ]
+        for name in ("accumulated", "local")
+    }
+    blamed = [n for n, row in enumerate(rows) if row["status"] not in ("ok", "fused", "unchecked")]
+    return [Curves(series, "row of the table", "relative error", list(seen), blamed, True)] * bool(
+        seen
+    )

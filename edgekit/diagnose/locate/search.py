@@ -1,0 +1,118 @@
+"""Find each node at which a runtime fails or computes the wrong thing.
+
+The unmodified model is run first. A node that stops the run is cut out, and the rest is run again.
+What runs is then run with its tensors marked, and judged node by node. Marking changes fusion,
+which can make a fault or hide one, so the two runs' outputs are compared.
+"""
+
+import math
+
+from edgekit import progress
+from edgekit.diagnose.locate import noise, rounding
+from edgekit.diagnose.locate.confirm import Confirmer, apart
+from edgekit.diagnose.locate.faults import Fault, is_misled, value_faults
+from edgekit.diagnose.locate.layers import Walk
+from edgekit.diagnose.locate.marking import QUANTISING, marked_tensors
+from edgekit.diagnose.locate.result import Inquiry
+from edgekit.diagnose.locate.stoppers import stoppers, without
+from edgekit.diagnose.locate.trials import Bench, Trial
+from edgekit.report import Finding
+
+MOST_ROUNDS = 12
+_MOST_CONFIRMED = 20
+
+
+class Search:
+    def __init__(self, bench: Bench, target: str) -> None:
+        self.bench, self.baseline, self.graph = bench, bench.baseline, bench.baseline.graph
+        self.inquiry = Inquiry(self.baseline, target)
+        quantised = any(node.op_type in QUANTISING for node in self.graph.nodes)
+        self._is_rough = quantised or bench.where.runtime == "rknn"
+
+    def run(self, plain: Trial) -> Inquiry:
+        """`plain` is the run of the unmodified model."""
+        remaining = plain.piece.nodes
+        for _ in range(MOST_ROUNDS):
+            culprits = self._stoppers(plain) if plain.failure else self._wrong_nodes(plain)
+            if not culprits:
+                return self.inquiry
+            remaining = without(self.bench, remaining, culprits)
+            piece = self.bench.closed(remaining)
+            if not piece.outputs:
+                return self.inquiry
+            plain = self.bench.run(piece)
+        self.inquiry.notes.append(
+            f"The search stopped after {MOST_ROUNDS} rounds; more may remain."
+        )
+        return self.inquiry
+
+    def _stoppers(self, plain: Trial) -> list[int]:
+        failure, inquiry = plain.failure, self.inquiry
+        assert failure is not None
+        if failure.kind == "adapter":
+            inquiry.doubts.append(f"Its Python binding cannot run this model: {failure.message}")
+        elif failure.kind == "version-skew":
+            summary = f"{inquiry.target} does not read this version of ONNX, whatever the nodes."
+            fix = "Export the model with an older opset and IR version, or use a newer runtime."
+            evidence = {"message": failure.message}
+            inquiry.findings.append(Finding(failure.kind, "likely", summary, evidence, fix))
+        else:
+            faults = list(stoppers(self.bench, plain, failure))
+            inquiry.faults += faults
+            return [fault.node for fault in faults]
+        return []
+
+    def _wrong_nodes(self, plain: Trial) -> list[int]:
+        """Record the wrong nodes. Returns those to cut out, if others may hide behind them."""
+        inquiry, piece = self.inquiry, plain.piece
+        shown = plain.outputs | marked_tensors(self.bench, piece.nodes, piece.outputs)
+        walk = Walk(self.baseline, shown, lambda name, _: shown[name]).run(piece.nodes)
+        inquiry.walks.append(walk)
+        faults = self._confirmed(walk, plain)
+        error = apart(walk, plain.outputs, self.baseline.values)
+        moved = apart(walk, plain.outputs, shown)
+        is_moved = moved > (0.3 if self._is_rough else 1e-4)
+        if is_moved and error < min(moved / 10, rounding.TOLERANCE):
+            self._dismiss(faults, "the unmodified model is right")
+            return []
+        if is_moved and not faults:
+            confirmer = Confirmer(self.bench, walk, set(piece.nodes), self._is_rough)
+            if hidden := confirmer.hidden(plain, moved):
+                hidden.evidence["only_when_fused"] = True
+                faults = [hidden]
+        inquiry.faults += faults
+        if not faults and error > (0.5 if self._is_rough else 0.01 if is_moved else 0.1):
+            inquiry.doubts.append(
+                f"The output is off by {error:.1%}, yet no node is wrong on its own inputs."
+            )
+        is_blocked = any(math.isinf(layer.local.peak) for layer in walk.layers.values())
+        return [n for fault in faults for n in fault.nodes] if is_moved or is_blocked else []
+
+    def _confirmed(self, walk: Walk, plain: Trial) -> list[Fault]:
+        if self._is_rough:
+            judgement = noise.judge(walk)
+            self.inquiry.precision, wrong = judgement.precision, judgement.wrong
+        else:
+            wrong = rounding.wrong_layers(walk)
+        names = {layer.tensor for layer in wrong}
+        misled = [layer for layer in wrong if is_misled(walk, layer, names)]
+        misreported = {name for layer in misled for name in self.graph.sources(layer.nodes)}
+        faults = value_faults(walk, wrong)
+        allowed = set(plain.piece.nodes) - {fault.node for fault in faults}
+        confirmer = Confirmer(self.bench, walk, allowed, self._is_rough)
+        kept: list[Fault] = []
+        dismissed = []
+        for fault in progress.track(faults, "Confirming"):
+            if len(kept) >= _MOST_CONFIRMED:
+                kept.append(fault)
+            elif fault.tensor not in misreported and (proven := confirmer.shown(fault)):
+                kept.append(proven)
+            else:
+                dismissed.append(fault)
+        self._dismiss(dismissed, "a run without marks does not confirm it")
+        return kept
+
+    def _dismiss(self, faults: list[Fault], reason: str) -> None:
+        if faults:
+            tensors = ", ".join(fault.tensor for fault in faults[:5])
+            self.inquiry.notes.append(f"Marking outputs made {tensors} look wrong, but {reason}.")

@@ -1,0 +1,55 @@
+"""Find the node that keeps a run from giving its outputs."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from edgekit import progress
+from edgekit.diagnose.locate.faults import Fault
+from edgekit.diagnose.locate.graph import Graph
+from edgekit.diagnose.locate.trials import Bench, Trial
+from edgekit.runtimes.targets import Failure
+
+
+def stoppers(bench: Bench, plain: Trial, failure: Failure) -> Iterator[Fault]:
+    """The first node that fails as `plain` did, then those like it that fail by themselves."""
+    graph, nodes = bench.baseline.graph, plain.piece.nodes
+    if failure.kind == "hang":  # Each probe that hangs costs a whole timeout.
+        bench = replace(bench, timeout=min(bench.timeout, 10 + 30 * bench.baseline.seconds))
+
+    def fails(trial: Trial) -> bool:
+        return failure.is_like(trial.failure)
+
+    node, start = bench.first(plain, fails)
+    windows = bench.windows(graph.ends(node), set(nodes), {}, whole=False)
+    shown = next(filter(fails, map(bench.run, windows)), start)
+    yield Fault(node, [node], shown.piece, "proven", shown.failure)
+    if len(shown.piece.nodes) == 1:
+        alike = [other for other in nodes if other > node and _are_alike(graph, node, other)]
+        for other in progress.track(alike, f"Trying each {graph.nodes[node].op_type}"):
+            if fails(trial := bench.run(bench.piece([other], graph.ends(other)))):
+                yield Fault(other, [other], trial.piece, "proven", trial.failure)
+
+
+def _are_alike(graph: Graph, first: int, second: int) -> bool:
+    one, other = graph.nodes[first], graph.nodes[second]
+    is_live = not graph.static.issuperset(graph.writes[second])
+    return is_live and (one.op_type, one.attribute) == (other.op_type, other.attribute)
+
+
+def without(bench: Bench, nodes: list[int], culprits: list[int]) -> list[int]:
+    """The other nodes, cut only at float tensors, which every runtime can take and give."""
+    graph, gone = bench.baseline.graph, set(culprits)
+
+    def is_awkward(name: str) -> bool:
+        tensor = bench.baseline.values.get(name)
+        is_plain = tensor is not None and tensor.dtype == "float32" and tensor.ndim > 0
+        return not is_plain and name not in graph.static and name in graph.producer
+
+    for index in nodes:
+        if any(graph.producer[name] in gone for name in filter(is_awkward, graph.reads[index])):
+            gone.add(index)
+    for index in reversed(nodes):
+        inner = (name for name in graph.ends(index) if name not in graph.outputs)
+        if any(is_awkward(name) and gone.issuperset(graph.consumers[name]) for name in inner):
+            gone.add(index)
+    return [index for index in nodes if index not in gone]

@@ -1,0 +1,76 @@
+"""Any runtime behind one call, and one vocabulary for the ways in which a run fails."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import onnx
+
+from edgekit.runtimes import mnn, ncnn
+from edgekit.runtimes.child import Outcome, Tensors, run_model
+from edgekit.runtimes.environments import Environment, MissingRuntime
+
+_COMPLAINT = re.compile(
+    r"error|not support|unsupport|not exist|fail|can't|cannot|^todo |^ignore ", re.IGNORECASE
+)
+_TRACEBACK = re.compile(r'Traceback \(most recent call last\):\n  File ".*workers.run_\w+\.py"')
+_TOO_NEW = re.compile(r"Unsupported model IR|under development|Unsupport onnx opset")
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a run gave no outputs."""
+
+    kind: str
+    """crash, hang, unsupported-op, null-output, version-skew, or adapter if a worker gave up."""
+    stage: str
+    """convert, load or run."""
+    signal: str | None
+    message: str
+
+    def is_like(self, other: "Failure | None") -> bool:
+        # Memory damage kills with one signal or another, so signals are not compared.
+        return other is not None and (self.kind, self.stage) == (other.kind, other.stage)
+
+
+def run(where: Environment, model: onnx.ModelProto, inputs: Tensors, timeout: float) -> Outcome:
+    """Convert and run a model as an application would, with the runtime's default settings."""
+    if where.runtime == "mnn":
+        outcome = mnn.run(model, inputs, where=where, timeout=timeout)
+    elif where.runtime == "ncnn":
+        outcome = ncnn.run(model, inputs, where=where, timeout=timeout)
+    else:
+        outcome = run_model(f"run_{where.runtime}", where, model, inputs, timeout, optimise=True)
+    if "stage" not in outcome.facts:
+        reason = last_line(outcome.log) or str(outcome)
+        raise MissingRuntime(f"{where.python} could not start {where}: {reason}")
+    return outcome
+
+
+def failure(outcome: Outcome, wanted: Collection[str]) -> Failure | None:
+    """What kept a run from delivering all of `wanted`, if anything did."""
+    stage = outcome.facts.get("stage", "load")
+    delivered = all(name in outcome.outputs for name in wanted)
+    if stage == "done" and delivered and not outcome.facts.get("return_code"):
+        return None
+    if outcome.timed_out:
+        kind = "hang"
+    elif outcome.signal:
+        kind = "crash"
+    elif _TRACEBACK.search(outcome.log):
+        return Failure("adapter", stage, None, last_line(outcome.log))
+    elif stage != "run" and _TOO_NEW.search(outcome.log):
+        kind = "version-skew"
+    else:
+        kind = "unsupported-op" if stage in ("convert", "load") else "null-output"
+    return Failure(kind, stage.replace("done", "run"), outcome.signal, _complaints(outcome.log))
+
+
+def last_line(log: str) -> str:
+    return log.strip().rpartition("\n")[2][:400]
+
+
+def _complaints(log: str) -> str:
+    lines = (line.strip()[-400:] for line in _COLOURS.sub("", log).splitlines())
+    return " | ".join(list(dict.fromkeys(filter(_COMPLAINT.search, lines)))[:3])

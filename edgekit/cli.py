@@ -112,10 +112,9 @@ def _diagnose(words: Sequence[str]) -> int:
     overwrite = arguments["overwrite"] if tool == "encode" else arguments.pop("overwrite")
     if page:
         _refuse_unwritable(Path(page).expanduser(), overwrite)
-    given = {name: value for name, value in arguments.items() if value is not None}
-    report: Report = getattr(edgekit, tool)(
-        **({"expected": None} if tool == "explain" else {}) | given
-    )
+    if tool == "explain" and (attributes := arguments.pop("attributes")):
+        arguments["observed"] = edgekit.load(arguments["observed"], attributes=attributes)
+    report: Report = getattr(edgekit, tool)(**arguments)
     try:
         print(json.dumps(report.to_dict(), indent=1) if as_json else report, flush=True)
     except OSError as error:

@@ -74,3 +74,11 @@ def test_console_that_cannot_show_a_name():
     done = run(words, stdout=subprocess.PIPE, env={**os.environ, "PYTHONIOENCODING": "ascii"})
     assert done.returncode == 0
     assert rb"\u96f6" in done.stdout
+
+
+def test_attribute_line_decodes_the_observed_file():
+    codes = np.arange(-32, 32, dtype="i1")
+    codes.tofile("out.bin")
+    np.save("expected.npy", (codes[None] - np.float32(3)) / 4)
+    line = "n_dims=2, dims=[1, 64], n_elems=64, type=INT8, zp=3, scale=0.25"
+    assert main(["explain", "expected.npy", "out.bin", "--attributes", line]) == 0

@@ -68,7 +68,8 @@ def encode(
         target = replace(target, layout=target.layout or came_in)
     if mean is not None or std is not None:
         values = _per_channel(own, values).apply(values, min(1, values.ndim - 1))
-    storage = _storage(target, "uint8" if values.dtype == np.uint8 else "float32")
+    own_type = values.dtype.kind in "iu" and not source.is_printed
+    storage = _storage(target, values.dtype.name if own_type else "float32")
     values = _in_device_units(_swapped(values) if swap else values, target, storage, notes)
     report = _encoded(values, storage, target.float_file, notes)
     report.sources = {"tensor": tensor, "config": config, "attributes": attributes}

@@ -47,7 +47,7 @@ def from_tidl(config: tidl.Config, tensor: Tensor) -> Target:
 
 
 def tidl_target(entry: tidl.Input) -> Target:
-    if 0 in entry.scale:
+    if any(abs(scale) < 1e-15 for scale in entry.scale):
         raise InputError("inScale is 0, which erases the input")
     std = tuple(1 / scale for scale in entry.scale)
     float_file = entry.file_dtype == "float32"

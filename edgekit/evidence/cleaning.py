@@ -36,6 +36,7 @@ _RESPELLINGS = [
 ]
 _REFUSALS = [
     ('"', r'"-?\d+(?:,\d{3})+\.\d', "a number has a thousands separator; save plain numbers"),
+    ("0000000 ", r"^0000000 +-?\d+\.\d", "od prints addresses among the values; add -A n -v"),
     ("identical", r"identical \d+ lines?", "logcat dropped repeated lines; dump to a file instead"),
     ("Type{", r"(?m)^ *Columns \d|\d \*$", "libtorch prints in columns; print the flat values"),
     ("|", r"\] +\S+ +[\d.]+ \| [\d.]+", "this is RKNN's accuracy table; give its folder to locate"),

@@ -21,6 +21,7 @@ _ADDRESSED = re.compile(
     rf"^ *+(?:(\*)$|(?:0x)?([\da-f]{{6,16}})(?: <[^>\n]*>)?(?:$|(:?)[ \t]++({_WORDS})))", _FLAGS
 )
 _BARE = re.compile(rf"^([^\n:=]*+[:=])?[ \t\[{{(]*+((?:{_WORD}[ \t,]*+)++)[\]}}); ]*$", _FLAGS)
+_CONTINUOUS = re.compile(r"\s*(?:[\da-f]{2}){12,}+(?:\n(?:[\da-f]{2})*+)*+", _FLAGS)  # xxd -p
 # Decimal prints have no leading zeros, and no letter but an exponent's.
 _HEX_ONLY = re.compile(r"(?<![\w.+-])(?:0[\dx]|\d*[a-df]|\d*e\b|e\d)[\da-f]*(?![\w.])", _FLAGS)
 _FRACTIONS = re.compile(r"(?m)(?:^|[\[:=])[\s\[]*+-?\d+\.\d+(?:[\s,\]]|$)")
@@ -37,10 +38,12 @@ def read_hex(text: str) -> Tensor | None:
     head = text[:_LOOK_AHEAD]
     if not _HEX_ONLY.search(head) or _FRACTIONS.search(head):
         return None
+    if _CONTINUOUS.fullmatch(text):
+        return _tensor(bytes.fromhex(text), 0)
     for _, address, colon, words in _ADDRESSED.findall(head):
         if words and (colon or len(address) != len(_digits(words)[0])):
             if _HEX_ONLY.search(f"{address} {words}"):
-                return _tensor(_addressed(text), 1)
+                return _tensor(_addressed(text), 0)
             break
     return _bare(text)
 
@@ -60,7 +63,7 @@ def _bare(text: str) -> Tensor | None:
         raise InputError("the hex values have different labels; give one tensor at a time")
     if len(rows) < len(re.findall(r"(?im)^\W*(?:0x)?[\da-f]{2,}\W+\w+\W+\w", text)):
         raise InputError("a row of the hex dump has something that is no hex word")
-    return _tensor(_little_endian(digits), len(digits[0]) // 2)
+    return _tensor(_little_endian(digits), len(digits[0]) // 2 if len(digits[0]) > 2 else 0)
 
 
 def _digits(words: str) -> list[str]:
@@ -77,12 +80,12 @@ def _tensor(data: bytes, width: int) -> Tensor:
 
 def _addressed(text: str) -> bytes:
     rows: list[_Row] = []
-    for star, address, colon, words in _ADDRESSED.findall(text):
+    in_order = _is_in_byte_order(text[:_LOOK_AHEAD])
+    for star, address, _, words in _ADDRESSED.findall(text):
         if star and rows:
             rows[-1] = rows[-1]._replace(repeated=True)
         elif address:
             digits = _digits(words)
-            in_order = colon and "0x" not in words and len(digits[0]) <= 4  # xxd
             data = bytes.fromhex("".join(digits)) if in_order else _little_endian(digits)
             rows.append(_Row(address, data))
     octal = all(re.fullmatch("[0-7]{7}", row.address) for row in rows)  # od
@@ -90,6 +93,19 @@ def _addressed(text: str) -> bytes:
         if joined := _joined(rows, base):
             return joined
     raise InputError("the hex dump's addresses do not match its rows; a row is cut or missing")
+
+
+def _is_in_byte_order(head: str) -> bool:
+    """xxd groups bytes as they lie, unless told otherwise; other tools print words."""
+    for _, _, colon, words in _ADDRESSED.findall(head):
+        if not colon or "0x" in words:
+            continue
+        digits = _digits(words)
+        lying, turned = bytes.fromhex("".join(digits)), _little_endian(digits)
+        shown = [re.sub("[^ -~]", ".", data.decode("latin-1")) in head for data in (lying, turned)]
+        if len(digits[0]) <= 4 or shown == [True, False]:
+            return True
+    return False
 
 
 def _joined(rows: list[_Row], base: int) -> bytes | None:

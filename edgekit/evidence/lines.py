@@ -16,6 +16,7 @@ _SHAPE = re.compile(rf"(?:{SHAPE_WORD}[ :=(\[]++|\w\[(?=\d+,)){_LENGTHS}[ ,)\]:]
 _RULE = re.compile(r"\s*(?:[-=_*|:]\s*){3,}|(?i:\W*(?:data\W+)?batch\W*\d+\W*)")
 _ENDED = re.compile(r"[ \t,;|]*+(?:$|[^\x00-\x7f]|[()\]}])")
 _NEXT_LABEL = re.compile(r"[ \t,;|]++[\w\[][\w\[\] ]{0,40}[:=]")
+_DECIMAL_COMMAS = re.compile(r"-?\d(?:,\d{4,}|\d*+,\d++(?:[ ;\t]++-?\d++,\d++)++)")
 _INDEX_END = re.compile(r"[\])] *[:=]")
 _SHORT_LABEL = re.compile(r"(?:[\w\[\](),.]{1,40}+ ?){1,4}+ *(?:[:=]|->)?")
 _FIRST_WORD = re.compile(r"[-+]?\.?\d")
@@ -26,12 +27,12 @@ _IS_WORD = re.compile(rf"{NUMBER}|\.\.\.").fullmatch
 class Part(NamedTuple):
     """`line[label:start]` is the label of `line[start:end]`."""
 
-    kind: Literal["value", "values", "array", "shape", "blank", "rule", "prose", "damaged", "holed"]
+    kind: Literal["value", "values", "array", "shape", "blank", "rule", "prose", "damaged"]
     label: int = 0
     start: int = 0
     end: int = 0
     key: str = ""
-    """The label with its numbers masked, so that out[0] and out[1] belong together."""
+    """The label with its numbers masked, so that out[0] and out[1] are alike; or the damage."""
 
 
 def parts_of(line: str) -> list[Part]:
@@ -52,7 +53,7 @@ def parts_of(line: str) -> list[Part]:
             label = run.end()
     whole = len(parts) == 1 and not (parts[0].key or line[label:].strip(" \t,;|"))
     if ARRAY not in line and not whole and _is_damaged(line):
-        return [Part("damaged")]
+        return [Part("damaged", key="has something that is no number")]
     return parts or [Part("prose", 0, len(line), key=_masked(line[:200]))]
 
 
@@ -61,7 +62,9 @@ def _part(run: re.Match[str], before: str) -> Part:
     if run[0] == ARRAY:
         return Part("array", *place)
     if re.search(r"[,;] *[,;]", run[0]):
-        return Part("holed")
+        return Part("damaged", key="has an empty field")
+    if before and _DECIMAL_COMMAS.fullmatch(run[0]):
+        return Part("damaged", key="seems to have decimal commas; use points")
     return Part("values" if re.search(r"[ \t,;|]", run[0]) else "value", *place)
 
 

@@ -24,7 +24,6 @@ _BOOKKEEPING = re.compile(
 )
 _PLAIN = b"0123456789.eE+-, \t\n"
 _DIGITS_ALIKE = str.maketrans("123456789", "000000000")
-_COMPLAINTS = {"damaged": "has something that is no number", "holed": "has an empty field"}
 
 
 @dataclass
@@ -110,8 +109,8 @@ class _Scanner:
         return self.found
 
     def _other(self, line: str, part: Part) -> None:
-        if part.kind in _COMPLAINTS:
-            raise InputError(f"the row {line.strip()[:80]!r} {_COMPLAINTS[part.kind]}")
+        if part.kind == "damaged":
+            raise InputError(f"the row {line.strip()[:80]!r} {part.key}")
         if part.kind == "array":
             self._add_array(line, part, next(self.arrays))
         elif part.kind == "shape":

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from edgekit.evidence import rknn
 from edgekit.evidence.tensor import Tensor
-from edgekit.faults.storage import Storage
+from edgekit.faults.storage import DTYPES, Storage
 from edgekit.report import InputError
 
 _TRACE = re.compile(r"(?i)(\d+)((?:_\d+){2,4})_(\d+)x(\d+)(\.y|_float\.bin)$")
@@ -46,11 +46,11 @@ def evident_type(tensor: Tensor, shape: tuple[int, ...] | None) -> str:
     width = size / math.prod(shape) if shape and -1 not in shape else tensor.word_bytes
     if width in (4, 8) and holds_floats(tensor.values, int(width)):
         return f"float{8 * width:.0f}"
-    choices = {1: "int8 or uint8", 2: "float16, bfloat16, int16 or uint16", 4: "int32 or float32"}
     if shape and -1 not in shape and width not in (1, 2, 4, 8):
         raise InputError(f"{size:,} bytes do not fill the shape {shape} with any element type")
-    hint = choices.get(int(width), "float32, int8, ...") if shape else "float32, int8, ..."
-    raise InputError(f"{size:,} raw bytes do not say their type; give a dtype ({hint})")
+    choices = " or ".join(name for name in DTYPES if Storage(name).element.itemsize == width)
+    advice = f"give a dtype ({choices or 'such as float32'})"
+    raise InputError(f"{size:,} raw bytes do not say their type; {advice}")
 
 
 def holds_floats(data: NDArray[np.uint8], width: int) -> bool:
@@ -78,6 +78,7 @@ def described(tensor: Tensor, attributes: Any, name: str | None) -> Tensor:
         codes = typed(tensor, line.dtype if fitting else "float32").values
         storage = line.storage(padded=codes.size > math.prod(line.shape))
         tensor = Tensor(storage.gather(codes, line.shape), tensor.name)
-    if tensor.values.dtype.kind == "f" and not (tensor.elided and not np.any(tensor.tolerance)):
+    whole = tensor.elided and not np.any(tensor.tolerance)  # Held as floats for the NaN.
+    if tensor.values.dtype.kind == "f" and not whole:
         return tensor
     return replace(tensor, scale=line.scale, zero_point=line.zero_point)

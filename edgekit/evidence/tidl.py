@@ -183,7 +183,7 @@ def _meant(key: str) -> str:
 
 def _is_number(word: str) -> bool:
     try:
-        return math.isfinite(float(word))
+        return abs(float(word)) < 1e15
     except ValueError:
         return False
 

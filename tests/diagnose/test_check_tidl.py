@@ -44,6 +44,7 @@ def test_two_inputs_are_healthy():
         (BASE.replace("= 8", "= 8 # pixels"), "inHeight", "swallows inHeight."),
         (BASE.replace("= 8", "= wide"), "inWidth", "needs numbers"),
         (BASE + "inQuantfactor = 255", "inQuantfactor", "skipped"),
+        (BASE + "inMean = 1e40", "inMean", "needs numbers"),
         (BASE + "inWidth = 9", "inWidth", "twice"),
         (BASE + "inMean = 0,0", "inMean", "blanks alone"),
         (BASE + "inScale = 0.5", "inDataNorm", "ignored"),

@@ -159,3 +159,8 @@ def test_reported_error_is_the_true_one(values, dtype, scale, zero_point):
     back = (load(report.data, values.shape, dtype).astype(float) - zero_point) * scale
     assert report.facts["max_error"] == pytest.approx(abs(back - values).max(), abs=1e-3)
     assert report.facts["clipped"] or report.facts["max_error"] <= scale * 0.52
+
+
+def test_integer_arrays_keep_their_type():
+    tokens = np.array([101, 2**40 + 1])
+    assert encode(tokens).data == tokens.tobytes()

@@ -98,3 +98,13 @@ def test_bare_words_that_are_not_one_tensor(text, cause):
 def test_characters_that_look_like_hex_are_not_data():
     data = b"00" + bytes(6)
     assert load(debugger(0, data) + "\n", dtype="uint8").tobytes() == data
+
+
+@pytest.mark.parametrize("words", ["61626364 65666768", "64636261 68676665"])
+def test_characters_settle_the_order_within_words(words):
+    assert load(f"00000000: {words}  abcdefgh", dtype="uint8").tobytes() == b"abcdefgh"
+
+
+def test_continuous_hex():
+    data = bytes(range(38))
+    assert load(f"{data[:30].hex()}\n{data[30:].hex()}\n", dtype="uint8").tobytes() == data

@@ -144,6 +144,7 @@ REFUSED = {
     "gdb repeats": ("$1 = {0.5, 0 <repeats 15 times>, 1.5}", "cut off"),
     "quoted thousands": ('"1,300.5","2,300.5"', "thousands"),
     "count or value": ("3\n0.5\n-1.25\n3.0", "header"),
+    "labelled decimal commas": ("out: 0,5 1,25", "decimal commas"),
     "deep": ("[" * 99 + "1" + "]" * 99, "nested"),
 }
 

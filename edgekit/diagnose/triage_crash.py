@@ -1,6 +1,7 @@
 """What a crash's signal, address and first telling frame say about its cause."""
 
 import re
+from typing import Any
 
 from edgekit.evidence.crash import Crash
 from edgekit.report import Certainty, Finding
@@ -15,7 +16,7 @@ _FIXES = {
     "null-pointer": (
         "Check each result on the way to this line: loading, creating the session, running, and "
         "the output tensor and its data pointer. MNN leaves host<T>() null when runSession fails; "
-        "ncnn leaves the Mat empty when extract fails. `edgekit check MODEL` finds the usual causes."
+        "ncnn leaves the Mat empty when extract fails. `edgekit check MODEL` finds usual causes."
     ),
     "bad-address": (
         "Compare the size and type of each buffer with the model's, and see that it outlives the "
@@ -39,7 +40,7 @@ _FIXES = {
 def crash_finding(crash: Crash) -> Finding:
     kind, certainty, cause = _cause(crash)
     frame = crash.telling_frame
-    evidence = {
+    evidence: dict[str, Any] = {
         "signal": crash.signal,
         "fault_address": crash.address,
         "library": frame and frame.library,

@@ -1,0 +1,134 @@
+"""What will go wrong with this ONNX model, ncnn param or TIDL config?"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from edgekit.diagnose.check_param import ends, param_findings
+from edgekit.evidence.param import looks_like_param, read_param
+from edgekit.evidence.sources import as_path, read_bytes, read_text
+from edgekit.report import Finding, InputError, Report
+from edgekit.runtimes.environments import parse
+
+Kind = Literal["onnx", "param", "tidl"]
+
+_HEAD = 2**14
+# A small ir_version, then the tag of another of ModelProto's fields.
+_ONNX_START = re.compile(rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
+_TIDL_SETTING = re.compile(
+    r"^[ \t]*(?:in(?:Width|Height|NumChannels|Data\w*|FileFormat|ElementType|QuantFactor|Mean"
+    r"|Scale)|rawDataInElementType|modelType|inputNetFile|netBinFile|num\w+Bits)[ \t]*[=＝]",
+    re.MULTILINE | re.IGNORECASE,
+)
+_BY_SUFFIX: dict[str, Kind] = {".onnx": "onnx", ".param": "param"}
+_MOST_ALIKE = 5
+
+
+def check(file: Any, runtime: str | None = None, inputs: Any = None) -> Report:
+    """Find trouble before the board does.
+
+    `file` is a path, a paste, bytes, "-" or an ONNX ModelProto. Without `runtime`, a model is
+    checked for every runtime. `inputs` are real input tensors, for the checks of values.
+    """
+    source = read_bytes(None) if isinstance(file, str) and file == "-" else file
+    name, version = parse(runtime) if runtime else (None, None)
+    match kind_of(source):
+        case "onnx":
+            report = _check_model(source, name, version, inputs)
+        case "param" if name in (None, "ncnn"):
+            report = _check_param(read_text(source), version, inputs)
+        case "tidl" if name is None:
+            from edgekit.diagnose.check_tidl import check_tidl
+
+            path = as_path(source)
+            report = check_tidl(read_text(source), path.parent if path else None, inputs)
+        case None:
+            what = as_path(source) or "this"
+            raise InputError(f"{what} is not an ONNX model, a text ncnn param or a TIDL config")
+        case _:
+            raise InputError(f"{runtime} does not read this kind of file; leave the runtime out")
+    report.sources = {"file": file, "runtime": runtime, "inputs": inputs}
+    return report
+
+
+def kind_of(source: Any) -> Kind | None:
+    """What a path, a paste, bytes or a model is, by how it starts and else by its extension."""
+    if hasattr(source, "opset_import"):
+        return "onnx"
+    path = as_path(source)
+    head = _head(path or source)
+    if _ONNX_START.match(head):
+        return "onnx"
+    text = head.decode("utf-8-sig", "replace")
+    if looks_like_param(text):
+        return "param"
+    if _TIDL_SETTING.search(text.replace("\r", "\n")):
+        return "tidl"
+    return _BY_SUFFIX.get(path.suffix.lower()) if path else None
+
+
+def _head(source: Any) -> bytes:
+    if isinstance(source, Path):
+        try:
+            with source.open("rb") as file:
+                return file.read(_HEAD)
+        except OSError as error:
+            raise InputError(f"cannot read {source}: {error.strerror}") from None
+    if isinstance(source, str):
+        return source[:_HEAD].encode(errors="replace")
+    return bytes(source[:_HEAD]) if isinstance(source, bytes | bytearray | memoryview) else b""
+
+
+def _check_param(text: str, version: str | None, inputs: Any) -> Report:
+    param = read_param(text)
+    report = _report("ncnn param", param_findings(param, version, inputs))
+    names = dict(zip(("inputs", "outputs"), ends(param), strict=True))
+    report.facts = {"layers": len(param.layers), **names}
+    report.notes.append("The weights in the .bin were not checked.")
+    return report
+
+
+def _check_model(source: Any, runtime: str | None, version: str | None, inputs: Any) -> Report:
+    from edgekit.diagnose.check_onnx import measure, onnx_findings
+    from edgekit.evidence.models import read_model
+
+    found = measure(read_model(source), inputs)
+    report = _report("model", onnx_findings(found, runtime, version, inputs is not None))
+    report.facts = {"nodes": len(found.graph.used), "tensors_measured": len(found.ranges)}
+    if found.refusal:
+        report.notes.append(f"No values were checked, for want of a run: {found.refusal}")
+        if report.verdict == "clean":
+            report.verdict = "unexplained"
+            report.summary = "No known trouble was found, but onnxruntime did not run the model."
+    if inputs is None:
+        report.notes.append("The inputs were made up. Give real ones (--input) to check values.")
+    report.notes.append("These are known traps only; `edgekit locate --runtime` tries the model.")
+    return report
+
+
+def _report(subject: str, found: Iterable[Finding]) -> Report:
+    """What is only `possible` is worth knowing, and does not make the file a fault."""
+    findings = sorted(_grouped(found), key=lambda finding: finding.certainty == "possible")
+    if findings and findings[0].certainty != "possible":
+        return Report(tool="check", verdict="fault", summary=findings[0].summary, findings=findings)
+    rest = "; what follows is only worth knowing" if findings else ""
+    summary = f"No trouble was found in this {subject}{rest}."
+    return Report(tool="check", verdict="clean", summary=summary, findings=findings)
+
+
+def _grouped(findings: Iterable[Finding]) -> list[Finding]:
+    """The first few of each sort; the last of them counts the others."""
+    sorts: dict[tuple[Any, ...], list[Finding]] = {}
+    for finding in findings:
+        operator = finding.evidence.get("op_type") if finding.kind != "config" else None
+        rule = finding.fix if finding.kind != "config" else None
+        sorts.setdefault((finding.kind, finding.certainty, operator, rule), []).append(finding)
+    kept = []
+    for alike in sorts.values():
+        *first, last = alike[:_MOST_ALIKE]
+        if more := len(alike[_MOST_ALIKE:]):
+            last = replace(last, summary=f"{last.summary} There are {more:,} more like it.")
+        kept += [*first, last]
+    return kept

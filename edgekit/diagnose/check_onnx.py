@@ -1,0 +1,119 @@
+"""What will go wrong with an ONNX model, on one runtime or on any that is known."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import onnx
+
+from edgekit.diagnose import check_values
+from edgekit.diagnose.check_probe import Probe, probe
+from edgekit.diagnose.check_rules import NEED_SHAPES, RULES, SEEN_ON, Rule, Use, sized_by_values
+from edgekit.diagnose.locate.graph import Graph, subgraphs
+from edgekit.evidence.models import declared_shape, model_inputs
+from edgekit.report import Certainty, Finding, InputError
+
+_STANDARD = ("", "ai.onnx")
+_DYNAMIC_FIXES = {
+    "mnn": "Call resizeTensor and resizeSession before running, or the output is null.",
+    "ncnn": "Give pnnx both inputshape= and inputshape2=, or it freezes the sizes that it traces.",
+    "rknn": "Export at a fixed size, or give load_onnx inputs= and input_size_list=.",
+    None: "RKNN and TIDL need fixed sizes, MNN needs resizeTensor, and pnnx needs inputshape=.",
+}
+
+
+def measure(model: onnx.ModelProto, inputs: Any) -> Probe:
+    graph = Graph(model)
+    try:
+        tensors = model_inputs(model, inputs)
+    except InputError as error:
+        if inputs is not None:
+            raise
+        return Probe(graph, refusal=str(error))
+    nodes = [graph.nodes[index] for index in graph.used]
+    shaped = [
+        node
+        for node in nodes
+        if node.op_type in NEED_SHAPES or any(each.s == b"SAME_LOWER" for each in node.attribute)
+    ]
+    names = {name for node in shaped for name in (*node.input[:2], *node.output[:1]) if name}
+    return probe(graph, tensors, sorted(names))
+
+
+def onnx_findings(
+    found: Probe, runtime: str | None, version: str | None, real_inputs: bool
+) -> Iterator[Finding]:
+    uses = list(_uses(found, version))
+    for rule in RULES:
+        if runtime in (None, rule.runtime):
+            operators = rule.operators.split()
+            hits = [use for use in uses if use.node.op_type in operators and _applies(rule, use)]
+            yield from (_rule_finding(rule, use) for use in hits)
+    # Made inputs may be far from the real ones.
+    measured: Certainty = "likely" if real_inputs else "possible"
+    yield from check_values.bad_index(found, real_inputs)
+    yield from check_values.fp16_overflow(
+        found, "possible" if runtime == "onnxruntime" else measured
+    )
+    yield from check_values.mixed_ranges(found, real_inputs, quantised=runtime in (None, "rknn"))
+    if runtime in (None, "mnn"):
+        yield from check_values.int32_overflow(found, measured)
+    if runtime != "onnxruntime":
+        yield from _dynamic_inputs(found.graph, runtime)
+    if runtime in ("rknn", "ncnn"):
+        yield from _varying_sizes(uses, runtime)
+
+
+def _uses(found: Probe, version: str | None) -> Iterator[Use]:
+    graph = found.graph
+    opsets = [entry.version for entry in graph.model.opset_import if entry.domain in _STANDARD]
+    uses = [Use(graph.nodes[index], max(opsets, default=0), found, version) for index in graph.used]
+    for use in uses:
+        inner = (node for subgraph in subgraphs(use.node) for node in subgraph.node)
+        uses += [replace(use, node=node, nested=True) for node in inner]
+        if use.node.domain in _STANDARD and use.node.output:
+            yield use
+
+
+def _applies(rule: Rule, use: Use) -> bool:
+    try:
+        return bool(rule.applies(use))
+    except (TypeError, ValueError):
+        raise InputError(f"{_title(use)} has an attribute of the wrong type") from None
+
+
+def _place(use: Use) -> dict[str, Any]:
+    node = use.node
+    return {"node": node.name or node.output[0], "op_type": node.op_type, "tensor": node.output[0]}
+
+
+def _title(use: Use) -> str:
+    return "{op_type} {node}".format_map(_place(use))
+
+
+def _rule_finding(rule: Rule, use: Use) -> Finding:
+    seen_on = [*rule.also_seen_on, *SEEN_ON[rule.runtime]]
+    evidence = _place(use) | {"runtime": rule.runtime, "seen_on": seen_on}
+    return Finding(rule.kind, rule.certainty, f"{_title(use)} {rule.trouble}.", evidence, rule.fix)
+
+
+def _dynamic_inputs(graph: Graph, runtime: str | None) -> Iterator[Finding]:
+    for name, value in graph.inputs.items():
+        shape = declared_shape(value)
+        axes = [axis for axis, size in enumerate(shape or ()) if isinstance(size, str)]
+        if shape is None or axes:
+            shown = "unstated" if shape is None else ", ".join(str(size) or "?" for size in shape)
+            summary = f"Input {name} has a dynamic shape ({shown})."
+            certainty: Certainty = "likely" if runtime == "rknn" else "possible"
+            evidence = {"tensor": name, "axes": axes}
+            yield Finding("dynamic-shape", certainty, summary, evidence, _DYNAMIC_FIXES[runtime])
+
+
+def _varying_sizes(uses: list[Use], runtime: str) -> Iterator[Finding]:
+    for use in uses:
+        if sized_by_values(use) or use.node.op_type == "NonMaxSuppression":
+            summary = f"{_title(use)} has an output whose shape depends on the input's values."
+            fix = "Cut the model before this node and finish in the application."
+            yield Finding(
+                "dynamic-shape", "likely", summary, _place(use) | {"runtime": runtime}, fix
+            )

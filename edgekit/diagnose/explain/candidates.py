@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -15,24 +16,82 @@ from edgekit.faults.storage import DTYPES, INTEGERS, Storage, channel_axis
 
 _BLOCKS = (4, 8, 16, 32, 64, 2)
 _ALIGNMENTS = (2, 4, 8, 16, 32, 64, 128, 256)
-_RARE_TYPES = {"float32": 0.0, "float16": 0.5, "int8": 0.5, "uint8": 0.6, "bfloat16": 0.7}
+_RARITY = {"float32": 0.0, "float16": 0.5, "int8": 0.5, "uint8": 0.6, "bfloat16": 0.7}
 
 
-def readings(buffer: Buffer) -> dict[Storage, float]:
-    """Element types under which the bytes look like numbers, each with its oddity."""
-    found = {buffer.declared: 0.0} if buffer.declared else {}
-    if np.any(buffer.tolerance):
-        return found  # The bytes behind printed numbers are ours, not the device's.
-    for dtype, swapped in itertools.product(DTYPES, (False, True)):
-        storage = Storage(dtype, swapped)
-        if storage in found or (swapped and storage.element.itemsize == 1):
-            continue
-        if _plausible(buffer, storage):
-            oddity = _RARE_TYPES.get(dtype, 0.9 if dtype.startswith("u") else 0.8)
-            if buffer.declared:
-                oddity = 0 if dtype == buffer.declared.dtype else oddity + 1
-            found[storage] = oddity + swapped
-    return found
+class Candidates:
+    def __init__(self, shape: tuple[int, ...], buffer: Buffer) -> None:
+        self.shape, self.buffer = shape, buffer
+        self._arranged: dict[int, list[Placement]] = {}
+
+    def as_given(self) -> Placement:
+        """Dense, in the stated type, or else in the one that the buffer's size suggests."""
+        width = self.buffer.raw.size / math.prod(self.shape)
+        fitting = (s for s in self._readings if s.element.itemsize == width)
+        storage = self.buffer.declared or next(fitting, None) or next(iter(self._readings))
+        return self._typed(Placement(self.shape), storage)
+
+    def groups(self, ragged: bool) -> Iterator[list[Placement]]:
+        """Likeliest first: those that fill the buffer exactly, then those that do not."""
+        stated = [s for s in self._readings if s == self.buffer.declared]
+        others = [s for s in self._readings if s not in stated]
+        for fills, types in itertools.product((True, False)[: 1 + ragged], (stated, others)):
+            if group := [p for storage in types for p in self._placements(storage, fills)]:
+                yield group
+
+    def retyped(self, placement: Placement) -> Iterator[Placement]:
+        """As each other type of the same width."""
+        own = Storage(placement.storage.dtype, placement.storage.big_endian)
+        base = replace(placement, oddity=placement.oddity - self._oddity(placement, own))
+        for storage in self._readings:
+            if storage.element.itemsize == own.element.itemsize and storage != own:
+                yield self._typed(base, storage)
+
+    def rearranged(self, placement: Placement) -> Iterator[Placement]:
+        """In each arrangement that fills the buffer, with the same type, flips and channels."""
+        own = Storage(placement.storage.dtype, placement.storage.big_endian)
+        for other in self._placements(own, fills=True):
+            yield other
+            if placement.moves and other.channel_axis == placement.channel_axis:
+                kept = {
+                    name: getattr(placement, name) for name in ("flips", "channel_order", "shifts")
+                }
+                yield replace(other, **kept)
+
+    def _placements(self, storage: Storage, fills: bool) -> Iterator[Placement]:
+        count = self.buffer.elements(storage).size
+        if count < math.prod(self.shape) / (1 if fills else 64):
+            return
+        if count not in self._arranged:
+            self._arranged[count] = _arrangements(self.shape, self.buffer.shape, count)
+        for base in self._arranged[count]:
+            oddity = base.oddity + self._readings.get(storage, 2)
+            usual = oddity < (3 if base.extent < 1.5 * count else 2.2) and count <= 8 * base.extent
+            if base.extent == count if fills else base.extent != count and usual:
+                yield self._typed(base, storage)
+
+    def _typed(self, base: Placement, reading: Storage) -> Placement:
+        storage = replace(base.storage, dtype=reading.dtype, big_endian=reading.big_endian)
+        return replace(base, storage=storage, oddity=base.oddity + self._oddity(base, reading))
+
+    def _oddity(self, base: Placement, reading: Storage) -> float:
+        ragged = 1.2 * (base.extent != self.buffer.elements(reading).size)
+        return ragged + (0 if reading == self.buffer.declared else self._readings.get(reading, 2))
+
+    @cached_property
+    def _readings(self) -> dict[Storage, float]:
+        """Element types under which the bytes look like numbers, each with its oddity."""
+        declared, found = self.buffer.declared, {}
+        if declared and np.any(self.buffer.tolerance):
+            return {declared: 0}  # The bytes behind printed numbers are ours, not the device's.
+        for dtype, swapped in itertools.product(DTYPES, (False, True)):
+            storage = Storage(dtype, swapped)
+            if (storage.element.itemsize > 1 or not swapped) and _plausible(self.buffer, storage):
+                oddity = _RARITY.get(dtype, 0.9 if dtype.startswith("u") else 0.8) + bool(declared)
+                found[storage] = swapped + oddity * (not declared or dtype != declared.dtype)
+        if declared and (declared in found or not any(s.dtype == declared.dtype for s in found)):
+            found[declared] = 0
+        return dict(sorted(found.items(), key=lambda item: item[1]))
 
 
 def _plausible(buffer: Buffer, storage: Storage) -> bool:
@@ -45,10 +104,10 @@ def _plausible(buffer: Buffer, storage: Storage) -> bool:
     return bool(((size > 1e-14) & (size < 1e10)).sum() >= 0.7 * size.size)
 
 
-def arrangements(shape: tuple[int, ...], buffer: Buffer, count: int) -> list[Placement]:
+def _arrangements(shape: tuple[int, ...], hint: tuple[int, ...], count: int) -> list[Placement]:
     """Ways to keep `shape` in about `count` elements, the simplest of each distinct way."""
     found: dict[object, Placement] = {}
-    dense = list(_dense(shape, buffer.shape, count))
+    dense = list(_dense(shape, hint, count))
     padded = [wider for base in dense if base.oddity < 2 for wider in _padded(base, count)]
     for placement in sorted(dense + padded, key=lambda placement: placement.oddity):
         found.setdefault(_signature(placement), placement)
@@ -132,7 +191,7 @@ def _padded(base: Placement, count: int) -> Iterator[Placement]:
         if planes * plane > count and count != base.extent:
             continue
         pitches = {plane, _round_up(plane, 4), _round_up(plane, 8), _round_up(plane, 16)}
-        for pitch in {count // planes, *(pitches if stride == row else {plane})}:
+        for pitch in {count // planes, *(pitches if stride == row and planes > 1 else {plane})}:
             fills = pitch * planes == count
             if pitch < plane or pitch == row * height or not (fills or stride in aligned):
                 continue

@@ -69,7 +69,8 @@ class Curve:
     """Rounding may move a value by `absolute` plus `relative` times its size."""
     noise: float = 0.0
     noise_share: float = 0.0
-    """Noise has the larger deviation of `noise` and this share of the distance from `zero`."""
+    noise_centre: float = 0.0
+    """The deviation is `noise`, or where larger `noise_share` of the distance from this level."""
 
     @property
     def rescales(self) -> bool:
@@ -99,18 +100,20 @@ class Curve:
             observed = np.where(beyond & np.isfinite(observed), predicted, observed)
         return predicted.clip(*self.limits) if self.clips else predicted, observed
 
-    def rounding(self, pairs: Pairs, predicted: Array) -> Array:
-        allowed = np.abs(predicted)
-        allowed *= self.relative
-        allowed += self.absolute + pairs.observed_tolerance
-        if np.any(pairs.expected_tolerance):
-            allowed += pairs.expected_tolerance * np.abs(self.line_at(pairs.places)[0])
-        return allowed
+    def printing(self, pairs: Pairs) -> Array | float:
+        """The difference that the last printed digit of each side allows."""
+        if not np.any(pairs.expected_tolerance):
+            return pairs.observed_tolerance
+        gain: float | Array = abs(self.line_at(pairs.places)[0])
+        return pairs.observed_tolerance + pairs.expected_tolerance * gain
 
-    def deviation(self, places: Places, predicted: Array) -> Array:
+    def rounding(self, predicted: Array, printing: Array | float) -> Array:
+        return np.asarray(np.abs(predicted) * self.relative + (self.absolute + printing))
+
+    def deviation(self, predicted: Array) -> Array:
         """The standard deviation of the noise at each value."""
-        distance = np.abs(predicted - self.line_at(places, predicted.dtype)[1])
-        return np.asarray(np.maximum(self.noise, self.noise_share * distance))
+        growing = np.abs(predicted - self.noise_centre) * float(self.noise_share)
+        return np.asarray(np.maximum(growing, self.noise))
 
     def restore(self, observed: Array) -> Array:
         """A whole tensor in the expected one's units. What was clipped or lost stays so."""

@@ -118,9 +118,9 @@ class Damage:
         ):
             return
         curve, flat = self.fit.curve, self.sample.flat
-        pairs = pair(self.sample, self.buffer, self.fit.placement, self.sample.places())
+        pairs = pair(self.sample, self.buffer, self.fit.placement, self.sample.places)
         predicted, observed = curve.compare(pairs, None)
-        allowed = curve.rounding(pairs, predicted) + 4 * curve.deviation(pairs.places, predicted)
+        allowed = curve.rounding(predicted, curve.printing(pairs)) + 4 * curve.deviation(predicted)
         wrong = ~(np.abs(predicted - observed) <= allowed)
         telling = wrong | (pairs.expected != 0)
         positions = order.position(flat[telling])
@@ -148,6 +148,10 @@ class Damage:
         )
         if found is None or found.covered.mean() < (0.3 if curve.noise else 0.7):
             return
+        if curve.axis is not None and self._in_few_slices(
+            self.left[found.covered], found.lines.size
+        ):
+            return
         count = found.lines.size
         content = "other data" if found.fill is None else f"the value {found.fill:g}"
         summary = (
@@ -164,6 +168,11 @@ class Damage:
             byte_offsets=found.lines[:1000] * found.line_bytes,
         )
         self.left = self.left[~found.covered]
+
+    def _in_few_slices(self, flat: Array, lines: int) -> bool:
+        """Many lines in the same channels are those channels' own lines, badly fitted."""
+        hits = np.bincount(np.unravel_index(flat, self.sample.shape)[self.fit.curve.axis or 0])
+        return lines > 12 and np.count_nonzero(hits) < min(lines, self.fit.curve.gain.size) / 3
 
     def _non_finite(self) -> None:
         places = np.unravel_index(self.left, self.sample.shape)

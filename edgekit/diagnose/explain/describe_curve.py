@@ -32,7 +32,7 @@ def describe_curve(sample: Sample, fit: Fit) -> list[Finding]:
 
 def _scaling(sample: Sample, fit: Fit) -> Iterator[Finding]:
     """Split the line between quantisation and normalisation, which are both only lines."""
-    curve, x = fit.curve, sample.values[sample.places()].astype(float)
+    curve, x = fit.curve, sample.picked
     integer = fit.placement.storage.dtype in INTEGERS
     known = recognise(sample, fit, False) if curve.rescales else None
     rounded = _rounds(curve, x, fit.spread)
@@ -109,7 +109,7 @@ def _fills_each_channel(sample: Sample, curve: Curve) -> bool:
     """Per-channel quantisation shares a zero point, or stretches every channel over the codes."""
     if np.ptp(curve.offset) < 1 + curve.noise:
         return True
-    lines = sample.values[sample.lines(curve.axis or 0, 2048)].astype(float)
+    lines = sample.values[sample.lines(curve.axis or 0, 2**18, least=64)].astype(float)
     spans = np.ptp(lines, axis=1) * curve.gain
     return bool(curve.gain.size > 4 and np.sort(spans)[spans.size // 4] > 0.5 * spans.max())
 
@@ -210,7 +210,7 @@ def _collapsed(sample: Sample, curve: Curve) -> list[Finding]:
         length = sample.shape[axis]
         if not 1 < length <= min(4096, sample.values.size / 8):
             continue
-        spans = np.ptp(sample.values[sample.lines(axis, 2**16 // length)].astype(float), axis=1)
+        spans = np.ptp(sample.values[sample.lines(axis, 2**16, least=32)].astype(float), axis=1)
         lost, kept = (spans > 0) & (spans < 1.5 * step), spans[spans >= 1.5 * step]
         if not (lost.any() and kept.size):
             continue

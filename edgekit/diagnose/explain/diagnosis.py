@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from edgekit.diagnose.explain.candidates import Candidates
 from edgekit.diagnose.explain.curve import Curve
 from edgekit.diagnose.explain.damage import Damage
 from edgekit.diagnose.explain.describe_curve import describe_curve
@@ -15,7 +16,8 @@ from edgekit.diagnose.explain.placement import Buffer, pair
 from edgekit.diagnose.explain.sample import Sample, middle_tile
 from edgekit.diagnose.explain.score import Fit
 from edgekit.diagnose.explain.search import Search
-from edgekit.diagnose.explain.verify import Outcome, verify
+from edgekit.diagnose.explain.verify import Outcome, run_start, verify
+from edgekit.faults.storage import Storage
 from edgekit.report import Certainty, Finding
 
 _LITTLE_NOISE = 0.13
@@ -59,17 +61,18 @@ class Diagnosis:
 
 def diagnose(sample: Sample, buffer: Buffer) -> Diagnosis | None:
     """The best believable explanation, if there is one."""
-    search = Search(sample, buffer)
+    written = replace(buffer, trusted=_written(buffer))
+    search = Search(sample, written)
     fit = search.run()
     if not search.settled():
-        fit = _from_the_start(sample, buffer, fit)
-    if not _believable(sample, buffer, fit):
+        fit = _from_the_start(sample, written, fit)
+    if not _believable(sample, written, fit):
         return None
     first = _examine(sample, buffer, fit, search)
     if not first.damage.left.size and not _may_be_clipping(first):
         return first
     # The sample may have missed what matters, so look again with the values that disagreed.
-    search = Search(sample.including(first.outcome.where), buffer)
+    search = Search(sample.including(first.outcome.where), written)
     fit = search.climb(fit.placement)
     changed = (fit.placement, fit.curve.limits) != (first.fit.placement, first.fit.curve.limits)
     if not (changed or fit.curve.rescales) or fit.noise > 1.3 * first.fit.noise + 1e-9:
@@ -80,10 +83,10 @@ def diagnose(sample: Sample, buffer: Buffer) -> Diagnosis | None:
 
 def plainly(sample: Sample, buffer: Buffer) -> Diagnosis | None:
     """The two tensors compared as they stand, if they can be."""
-    placement = Search(sample, buffer).as_given()
+    placement = Candidates(sample.shape, buffer).as_given()
     if buffer.elements(placement.storage).size != sample.values.size:
         return None
-    size = np.abs(sample.values[sample.places()].astype(float))
+    size = np.abs(sample.picked)
     fit = Fit(placement, Curve(absolute=1e-5 * float(size.mean()) if size.size else 0))
     outcome = verify(sample, buffer, fit, tails=False)
     return Diagnosis(sample, buffer, fit, outcome, Damage(sample, buffer, fit, outcome, False))
@@ -96,19 +99,26 @@ def _examine(sample: Sample, buffer: Buffer, fit: Fit, search: Search) -> Diagno
         for other in search.fits.values()
         if other is not fit
         and not other.curve.noise
-        and other.outliers <= fit.outliers
-        and other.cost < 0.9 * fit.cost
+        and other.outliers + other.lost <= fit.outliers + fit.lost
+        and other.cost < fit.cost + 0.12
         and other.placement.complexity < fit.placement.complexity + 0.55
     ]
     damage = Damage(sample, buffer, fit, outcome)
     return Diagnosis(sample, buffer, fit, outcome, damage, tuple(close[:4]))
 
 
+def _written(buffer: Buffer) -> int:
+    """Bytes before a long final run of one value, which a curve must not be fitted to."""
+    words = buffer.elements(Storage("uint64"))
+    start = 8 * run_start(words)
+    return start if 64 <= start < 0.95 * buffer.raw.size - 64 else buffer.trusted
+
+
 def _from_the_start(sample: Sample, buffer: Buffer, fit: Fit) -> Fit:
     """If the end of the buffer is garbage, its start alone may show what happened."""
-    if sample.values.size < 64:
+    if sample.values.size < 64 or buffer.trusted < buffer.raw.size:
         return fit
-    start = Search(sample, replace(buffer, trusted=0.25))
+    start = Search(sample, replace(buffer, trusted=buffer.raw.size // 4))
     other = start.run(thorough=False)
     return other if other.noise < min(_LITTLE_NOISE, fit.noise / 3) and other.evidence > 60 else fit
 
@@ -116,12 +126,12 @@ def _from_the_start(sample: Sample, buffer: Buffer, fit: Fit) -> Fit:
 def _believable(sample: Sample, buffer: Buffer, fit: Fit) -> bool:
     curve, placement = fit.curve, fit.placement
     claims = placement.complexity + curve.rescales + bool(curve.activation.name) + curve.clips
-    if fit.outliers > 0.97 or fit.evidence < 4 * claims + 8 * bool(claims or curve.step):
+    if fit.outliers + fit.lost > 0.99 or fit.evidence < 4 * claims + 8 * bool(claims or curve.step):
         return fit.perfect and not (claims or curve.step)
     if fit.noise < _LITTLE_NOISE:
         return True
     # A storage is recognisable through much noise; anything subtler needs noise without a pattern.
-    stored_only = placement.complexity == placement.oddity and not curve.activation.name
+    stored_only = not placement.moves and not curve.activation.name
     stored_only &= curve.axis is None and not curve.clips and curve.rescales <= (curve.step == 1)
     return (stored_only and fit.noise < 0.4) or (fit.noise < 1.2 and _is_white(sample, buffer, fit))
 

@@ -10,9 +10,10 @@ import numpy as np
 
 from edgekit.diagnose.explain.curve import Activation, Curve
 from edgekit.diagnose.explain.placement import Buffer, Pairs, Placement, pair
+from edgekit.diagnose.explain.points import Points
 from edgekit.diagnose.explain.regression import exact_gain, fit_lines
-from edgekit.diagnose.explain.sample import Array, Sample, informative, median
-from edgekit.diagnose.explain.score import Fit, Points, score
+from edgekit.diagnose.explain.sample import Array, Sample, median
+from edgekit.diagnose.explain.score import Fit, score
 
 _LONGEST_SOFTMAX = 300_000
 _MOST_CHANNELS = 8192
@@ -26,61 +27,65 @@ class Fitter:
 
     def best(self) -> Fit:
         """Try curves from the simplest on, and stop at one that leaves only rounding."""
-        pairs = self._pair(self.sample.places())
+        plain = self._points(Activation())
         fits: list[Fit] = []
-        for activation in self._activations(pairs):
-            for fit in self._ladder(self._points(activation, pairs)):
-                if fit.perfect:
-                    return fit
-                fits.append(fit)
+        for fit in self._curves(plain, fits):
+            if fit.perfect:
+                return fit
+            fits.append(fit)
         return min(fits, key=lambda fit: fit.cost)
 
-    def _ladder(self, points: Points) -> Iterator[Fit]:
-        plain = score(points, Curve(points.activation))
-        yield plain
-        if points.activation.name == "relu" and not points.activation.missing:
+    def _curves(self, plain: Points, fits: list[Fit]) -> Iterator[Fit]:
+        yield score(plain, Curve())
+        if fits[0].cost < -7:
             return
-        line = score(points, _line(points))
-        if line.curve.rescales and (points.integer or _matters(points, line, plain)):
+        line = score(plain, _line(plain))
+        if plain.integer or _matters(plain, line, fits[0]):
             yield line
-        if points.activation.name:
-            return
-        simpler = min(plain, line, key=lambda fit: fit.cost)
-        for axis in self._uneven_axes(points, line):
-            each = score(points, self._line_each(axis, line.curve, points))
-            if _matters(points, each, simpler):
+        if min(fit.cost for fit in fits) > -6:
+            for activation in self._activations(plain):
+                yield from self._activated(self._points(activation))
+        simpler = min(fits[:2], key=lambda fit: fit.cost)
+        for axis in self._uneven_axes(plain, line):
+            each = score(plain, self._line_each(axis, plain, Curve()))
+            if each.curve.clips:
+                each = score(plain, self._line_each(axis, plain, each.curve))
+            if _matters(plain, each, simpler):
                 yield each
 
-    def _activations(self, pairs: Pairs) -> Iterator[Activation]:
-        yield Activation()
-        low, high = pairs.expected.min(), pairs.expected.max()
+    def _activated(self, points: Points) -> Iterator[Fit]:
+        if points.x.size:
+            yield (plain := score(points, Curve(points.activation)))
+            line = score(points, _line(points))
+            # Over a short range any activation is a line, so it has to bend to count.
+            bends = (
+                points.axis is not None or np.corrcoef(points.x, self.sample.picked)[0, 1] < 0.99997
+            )
+            if bends and (points.integer or _matters(points, line, plain)):
+                yield line
+
+    def _activations(self, points: Points) -> Iterator[Activation]:
+        """Those that the two tensors' ranges, order and sums leave possible."""
+        x, y = points.x, points.y
         resolution = float(np.max(self.sample.tolerance)) + 3e-8 * (self.sample.values.itemsize < 4)
-        probable = 0 <= low < high <= 1
-        if low < 0 < high and not (pairs.observed < 0).any():
+        probable = 0 <= x.min() < x.max() <= 1
+        if points.likeness > 0.4:
+            yield Activation("sigmoid")
+            yield from [Activation("sigmoid", True, None, resolution)] * bool(probable)
+        if x.min() < 0 < x.max() and not points.integer and y.min() == 0:
             yield Activation("relu")
-        yield Activation("sigmoid")
-        if probable:
-            yield Activation("sigmoid", True, None, resolution)
-        if low == 0 and (pairs.expected == 0).mean() > 0.02:
+        if x.min() == 0 and (x == 0).mean() > 0.02 and np.ptp(y[x == 0]) > 0.3 * y.std():
             yield Activation("relu", True)
         for axis, length in enumerate(self.sample.shape):
-            if 1 < length <= _LONGEST_SOFTMAX:
-                lines = self._pair(self.sample.lines(axis, max(1, min(16, 4096 // length))))
+            if 1 < length <= _LONGEST_SOFTMAX and points.likeness > 0.25:
+                lines = self._lines(axis, min(16 * length, 4096), least=2)
                 if probable and np.allclose(lines.expected.sum(0), 1, atol=0.02):
                     yield Activation("softmax", True, axis, resolution)
                 sums = lines.observed.sum(0)
-                scatter = np.abs(sums - median(sums)) / lines.observed.std() / math.sqrt(length)
-                if sums.size < 4 or median(scatter) < 0.15 or abs(median(sums) - 1) < 0.1:
+                scatter = np.sort(np.abs(sums - median(sums)))[sums.size // 2]
+                even = scatter < 0.15 * lines.observed.std() * math.sqrt(length)
+                if even or abs(median(sums) - 1) < 0.1:
                     yield Activation("softmax", False, axis)
-
-    def _points(self, activation: Activation, pairs: Pairs) -> Points:
-        chosen: Array | slice = slice(None)
-        if activation.axis is not None:
-            most = max(2, 8192 // self.sample.shape[activation.axis])
-            pairs = self._pair(self.sample.lines(activation.axis, most))
-            x = activation.sides(pairs.expected, pairs.observed, 0)[0].ravel()
-            chosen = np.flatnonzero(np.isfinite(x))[informative(x[np.isfinite(x)])]
-        return Points(self.sample, self.buffer, self.placement, activation, pairs, chosen)
 
     def _uneven_axes(self, points: Points, line: Fit) -> list[int]:
         """The axis, if any, along which one line errs the same way within each slice."""
@@ -95,26 +100,40 @@ class Fitter:
                 agreement[axis] = (same - counts.sum()) / max((counts * (counts - 1)).sum(), 1)
         usual = self.placement.channel_axis
         axis = max(agreement, key=lambda a: agreement[a] * (1 + (a == usual)), default=usual)
-        # Rounding to integers can hide the pattern, in which case the error is simply too large.
-        suspect = agreement.get(axis, 0) > 0.04 or (axis in agreement and line.cost > -0.5)
-        return [axis] if suspect else []
+        worthwhile = self.sample.shape[axis] <= 4 or points.likeness > 0.15
+        return [axis] if agreement.get(axis, 0) > 0.06 and worthwhile else []
 
-    def _line_each(self, axis: int, overall: Curve, points: Points) -> Curve:
-        lines = self._pair(self.sample.lines(axis, max(48, 2**15 // self.sample.shape[axis])))
-        flat = np.isin(lines.observed, points.plateaus)
-        gain, offset = fit_lines(lines.expected, np.where(flat, np.nan, lines.observed))
+    def _line_each(self, axis: int, points: Points, earlier: Curve) -> Curve:
+        """A line for each slice, leaving out the values that an `earlier` fit found clipped."""
+        size = min(self.sample.effort, self.sample.effort // 32 * self.sample.shape[axis])
+        lines = self._lines(axis, size, least=48)
+        x, y = lines.expected, lines.observed
+        (low, high), reach = earlier.limits, 4 * earlier.noise + earlier.absolute
+        free = (y > low + reach) & (y < high - reach) & ~np.isin(y, points.plateaus)
+        free &= ~self.placement.wrapped(
+            lines.places, self.buffer.elements(self.placement.storage).size
+        )
+        gain, offset = fit_lines(x, np.where(free, y, np.nan))
         unknown = ~np.isfinite(gain + offset)
-        if unknown.mean() > 0.5:
-            return overall
+        if unknown.all():
+            return Curve()
         gain[unknown] = median(gain[~unknown])
-        left = np.sort(lines.observed - gain[:, None] * lines.expected, axis=1)
-        offset[unknown] = np.nan_to_num(left[unknown, left.shape[1] // 2])
-        # A slice that varies, but was flattened, is damage rather than a line of its own.
-        offset[unknown & (np.ptp(lines.expected, axis=1) > 0)] = median(offset[~unknown])
-        return Curve(gain=gain, offset=offset, axis=axis)
+        left = np.sort(y - gain[:, None] * x, axis=1)
+        level = y[:, 0]
+        guess = np.select(
+            [level >= high - reach, level <= low + reach],
+            [left[:, -1], left[:, 0]],
+            left[:, left.shape[1] // 2],
+        )
+        if (unknown & (np.ptp(x, axis=1) > 0) & np.isfinite(level)).mean() > 0.25:
+            guess[:] = median(offset[~unknown])  # So many flat slices are damage, not clipping.
+        return Curve(gain=gain, offset=np.where(unknown, np.nan_to_num(guess), offset), axis=axis)
 
-    def _pair(self, places: tuple[Array, ...]) -> Pairs:
-        return pair(self.sample, self.buffer, self.placement, places)
+    def _points(self, activation: Activation) -> Points:
+        return Points(self.sample, self.buffer, self.placement, activation)
+
+    def _lines(self, axis: int, size: int, least: int) -> Pairs:
+        return pair(self.sample, self.buffer, self.placement, self.sample.lines(axis, size, least))
 
 
 def _line(points: Points) -> Curve:
@@ -144,8 +163,8 @@ def _snapped(line: Curve, x: Array, y: Array, step: float) -> Curve:
 
 def _matters(points: Points, richer: Fit, simpler: Fit) -> bool:
     """Real noise has a little bias, which must not be called a fault."""
-    change = (points.compare(richer.curve)[0] - points.compare(simpler.curve)[0])[points.usable]
-    if not change.size:
+    if richer.cost >= min(simpler.cost, 0) or not points.usable.any():
         return False
+    change = (points.compare(richer.curve)[0] - points.compare(simpler.curve)[0])[points.usable]
     effect = math.sqrt(np.mean(change**2)) / richer.spread
-    return not richer.curve.noise or effect > max(0.04, 1.2 * richer.noise)
+    return effect > (max(0.04, 1.2 * richer.noise) if richer.curve.noise else 2e-4)

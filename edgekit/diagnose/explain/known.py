@@ -30,10 +30,10 @@ class Renormalised:
 
 def recognise(sample: Sample, fit: Fit, rescaled: bool) -> Renormalised | None:
     """`rescaled` allows one more scale and offset afterwards, as quantisation brings."""
-    curve, places = fit.curve, sample.places(256)
+    curve, places = fit.curve, sample.places
     if curve.activation.name or (curve.axis is not None and curve.gain.size != 3):
         return None
-    x = sample.values[places].astype(float)
+    x = sample.picked
     channel = np.zeros(x.size, int) if curve.axis is None else places[curve.axis]
     gain, offset = curve.line_at(places)
     fitted = gain * x + offset

@@ -55,9 +55,10 @@ def find_stale_lines(
     cost, lines = stories[line_bytes]
     margin = min(_scatter(bad.sum(), size), _as_runs(near, bad, sound, size)) - cost
     per_line = line_bytes // width
-    if margin < 3 or bad.sum() < 1.5 * lines.size or _whole_slices(lines, per_line, width, steps):
-        return None
     inside = np.isin(near // per_line, lines)
+    dense = bad[inside].sum() >= max(1.5 * lines.size, sound[inside].sum(), 1)
+    if margin < 2.5 or not dense or _whole_slices(lines, per_line, width, steps):
+        return None
     decisive = constant and bool(filled[inside].all()) and margin > 5 and bad.sum() >= 6
     if windows.size == _MOST_WINDOWS:
         lines = np.union1d(lines, wrong[wrong > near[-1]] // per_line)

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from edgekit.diagnose.explain.placement import Buffer, Placement, pair
-from edgekit.diagnose.explain.sample import Array, Sample, middle_tile, scattered
+from edgekit.diagnose.explain.sample import Array, Sample, median, middle_tile, scattered
 
 _COLOURS = 4
-_WINDOW = 2**15
+_WINDOW = 2**14
 _MOST_MATCHED = 2048
 
 
@@ -28,15 +28,22 @@ def mirrored(placement: Placement) -> Iterator[Placement]:
 def neighbours(placement: Placement, spare: int) -> Iterator[Placement]:
     """`spare` is the number of elements by which the buffer is longer than the placement."""
     yield from mirrored(placement)
-    length = placement.shape[placement.channel_axis]
-    if _has_channels(placement) and length <= _COLOURS:
-        for order in itertools.permutations(range(min(length, 3))):
-            yield _reordered(placement, (*order, *range(3, length)))
+    yield from _recoloured(placement)
+    if placement.margin:
+        return
     shifts = placement.shifts or (0,) * len(placement.shape)
     for axis in _shiftable_axes(placement):
         for steps in (0, shifts[axis] - 1, shifts[axis] + 1):
             yield _shifted(placement, (*shifts[:axis], steps, *shifts[axis + 1 :]))
-    for step in {1, 2, 3, 4, 8, 16, *placement.steps} - {placement.extent}:
+    for step in {
+        1,
+        2,
+        3,
+        4,
+        8,
+        16,
+        *(step for step in placement.steps if 2 * step < placement.extent),
+    }:
         yield from (replace(placement, offset=placement.offset + s) for s in (step, -step))
     yield from (replace(placement, offset=offset) for offset in (0, max(spare, 0)))
     yield from _as_offsets(placement)
@@ -45,7 +52,10 @@ def neighbours(placement: Placement, spare: int) -> Iterator[Placement]:
 def aligned(sample: Sample, buffer: Buffer, placement: Placement) -> Iterator[Placement]:
     """`placement` with the shift at which a window of the two tensors correlates best."""
     placement = replace(placement, shifts=(), offset=0)
-    pairs = pair(sample, buffer, placement, middle_tile(sample.shape, _WINDOW))
+    window = middle_tile(sample.shape, _WINDOW)
+    if buffer.trusted < 0.7 * buffer.raw.size:
+        window = tuple(slice(0, cut.stop - cut.start) for cut in window)
+    pairs = pair(sample, buffer, placement, window)
     x, y = (_tamed(side) for side in (pairs.expected, pairs.observed))
     cross = np.fft.rfftn(y) * np.fft.rfftn(x).conj()
     # Whitening sharpens the peak, which a smooth picture would smear.
@@ -56,9 +66,10 @@ def aligned(sample: Sample, buffer: Buffer, placement: Placement) -> Iterator[Pl
     for axis in _shiftable_axes(placement):
         steps = int(peak[axis]) - x.shape[axis] * (2 * int(peak[axis]) > x.shape[axis])
         shifts[axis] = -steps if axis in placement.flips else steps
-    if any(shifts):
+    if any(shifts) and not placement.margin:
         yield (shifted := _shifted(placement, tuple(shifts)))
         yield from _as_offsets(shifted)
+        yield from _recoloured(shifted)
 
 
 def matched(sample: Sample, buffer: Buffer, placement: Placement) -> Iterator[Placement]:
@@ -66,13 +77,14 @@ def matched(sample: Sample, buffer: Buffer, placement: Placement) -> Iterator[Pl
     axis, length = placement.channel_axis, placement.shape[placement.channel_axis]
     if not (_has_channels(placement) and 3 < length <= min(_MOST_MATCHED, sample.values.size / 16)):
         return
-    lines = sample.lines(axis, max(64, 2**14 // length))
+    lines = sample.lines(axis, 2**14, least=64)
     pairs = pair(sample, buffer, replace(placement, channel_order=()), lines)
     x, y = (_tamed(side) for side in (pairs.expected, pairs.observed))
     x, y = (side - side.mean(1, keepdims=True) for side in (x, y))
     x, y = (side / (np.linalg.norm(side, axis=1, keepdims=True) + 1e-20) for side in (x, y))
-    likeness = x @ y.T + 1e-3 * np.eye(length)
-    if np.median(likeness.max(1)) < 0.9:
+    likeness = x @ y.T + 0.02 * np.eye(length)
+    best, own = likeness.max(1), likeness.diagonal()
+    if median(best) < 0.9 or ((best > 0.95) & (best > own + 0.2)).sum() < 2:
         return
     order = [0] * length
     for channel in np.argsort(-likeness.max(1)):
@@ -81,13 +93,21 @@ def matched(sample: Sample, buffer: Buffer, placement: Placement) -> Iterator[Pl
     yield _reordered(placement, tuple(order))
 
 
+def _recoloured(placement: Placement) -> Iterator[Placement]:
+    length = placement.shape[placement.channel_axis]
+    if _has_channels(placement) and length <= _COLOURS:
+        for order in itertools.permutations(range(min(length, 3))):
+            yield _reordered(placement, (*order, *range(3, length)))
+
+
 def _as_offsets(placement: Placement) -> Iterator[Placement]:
     """Shifts along axes as one shift of the whole buffer, which carries from row to row."""
     if any(placement.shifts) and not placement.stored_as:
         steps = placement.steps
         offset = placement.offset + sum(map(int.__mul__, placement.shifts, steps))
-        for carry in {0, *steps, *(-step for step in steps)} - {placement.extent}:
-            yield replace(placement, shifts=(), offset=offset + carry)
+        for carry in {0, *steps, *(-step for step in steps)}:
+            if 2 * abs(offset + carry) <= placement.extent:
+                yield replace(placement, shifts=(), offset=offset + carry)
 
 
 def _has_channels(placement: Placement) -> bool:
@@ -121,5 +141,6 @@ def _tamed(values: Array) -> Array:
     if some.size < 2:
         return np.zeros(values.shape, np.float32)
     low, high = some[some.size // 50], some[-1 - some.size // 50]
-    tame = np.nan_to_num((values.clip(low, high) - low) / (high - low)).astype(np.float32)
-    return np.asarray(tame - tame.mean())
+    tame = ((values.clip(low, high) - low) / (high - low)).astype(np.float32)
+    tame -= np.nanmean(tame)
+    return np.where(tame == tame, tame, 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -23,8 +24,8 @@ class Buffer:
     """The type that it came as; None for bare bytes."""
     shape: tuple[int, ...] = ()
     tolerance: float | Array = 0.0
-    trusted: float = 1.0
-    """The share of it, from the start, that is read at all."""
+    trusted: int = sys.maxsize
+    """Bytes from the start that are read at all. The rest may never have been written."""
 
     def elements(self, storage: Storage) -> Array:
         width = storage.element.itemsize
@@ -65,10 +66,15 @@ class Placement:
 
     @property
     def complexity(self) -> float:
+        return self.oddity + self.moves
+
+    @property
+    def moves(self) -> float:
+        """Roughly the number of flips, shifts and changes of channel order."""
         order = self.channel_order
         shuffled = len(order) > 4 and order != tuple(range(len(order)))[::-1]
         moves = bool(order) + 1.5 * shuffled + 1.1 * len(self.flips) + 1.3 * bool(self.offset)
-        return self.oddity + moves + 1.2 * sum(map(bool, self.shifts))
+        return moves + 1.2 * sum(map(bool, self.shifts))
 
     def index(self, places: Places, count: int) -> Array:
         """Element numbers in a buffer of `count` elements. They exceed it if it is too short."""
@@ -121,7 +127,7 @@ def read(buffer: Buffer, placement: Placement, places: Places) -> tuple[Array, A
     elements = buffer.elements(placement.storage)
     index = placement.index(places, elements.size)
     values = placement.storage.decode(elements.take(index, mode="clip"))
-    end = int(elements.size * buffer.trusted)
+    end = min(elements.size, buffer.trusted // elements.itemsize)
     if placement.extent <= end:
         return values, None
     return np.where(index >= end, np.nan, values), index >= end
@@ -132,7 +138,7 @@ def pair(sample: Sample, buffer: Buffer, placement: Placement, where: Places | T
     tiled = isinstance(where[0], slice)
     places: Any = places_of(where) if tiled else where  # type: ignore[arg-type]
     elements = buffer.elements(placement.storage)
-    if tiled and _is_strided(placement, int(elements.size * buffer.trusted)):
+    if tiled and _is_strided(placement, min(elements.size, buffer.trusted // elements.itemsize)):
         view = placement.storage.gather(elements, placement.shape)
         observed, absent = placement.storage.decode(view[where]), None
     else:

@@ -41,8 +41,8 @@ def _through_two_points(x: Array, y: Array) -> tuple[Array, Array]:
     gain = (y1 - y0) / (x1 - x0)
     offset = y0 - gain * x0
     error = np.abs(ys[:, None] - gain[..., None] * xs[:, None] - offset[..., None])
-    floor = 1e-3 * _middle(np.sort(np.where(y1 != y0, np.abs(y1 - y0), np.nan), axis=1))
-    loss = np.log(error + floor[..., None]).sum(2)
+    rises = np.abs(y1 - y0)[np.isfinite(gain) & (gain != 0)]
+    loss = np.log(error + 0.01 * (median(rises) if rises.size else 1)).sum(2)
     best = np.where(np.isfinite(loss) & (gain != 0), loss, np.inf).argmin(1)[:, None]
     return np.take_along_axis(gain, best, 1), np.take_along_axis(offset, best, 1)
 
@@ -97,3 +97,19 @@ def _refine(levels: Array, gaps: Array, step: float) -> float:
     miss = np.abs(levels[on] - levels[on].mean() - whole * step).mean() / step
     # Each level beyond the two that define the grid could be this near to it by chance.
     return step if (on.sum() - 2) * np.log(4 * miss + 1e-5) < -18 else 0.0
+
+
+def ceiling(predicted: Array, observed: Array, reach: Array, needed: int) -> float:
+    """The level at which `needed` or more observed values stop following the predicted upward."""
+    if (predicted - observed > reach).sum() < needed:
+        return np.inf
+    highest = np.argsort(predicted)[::-1]
+    for count in (needed, 9):
+        level = median(observed[highest[:count]])
+        if (predicted > level).any():
+            level = median(observed[predicted > level])
+        beyond, off = predicted > level + reach, observed - level
+        stuck = beyond.sum() >= needed and (np.abs(off) <= reach)[beyond].mean() > 0.7
+        if stuck and (off > 2 * reach).sum() <= 0.1 * beyond.sum() and (off < -reach).any():
+            return level
+    return np.inf

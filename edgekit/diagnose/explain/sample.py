@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -30,55 +31,77 @@ class Sample:
     tolerance: float | Array
     flat: Array
     """Flat indices, ordered so that any leading part is a fair sample too."""
+    effort: int = 2**15
+    """How many values may go into fitting a line for each channel."""
 
     @classmethod
     def of(cls, values: Array, tolerance: float | Array = 0.0) -> Sample:
         pool = scattered(values.size, _POOL)
         found = values[np.unravel_index(pool, values.shape)].astype(float)
-        if values.size > _POOL and (found != median(found)).sum() < POINTS // 8:
-            pool = np.union1d(pool, _rare(values, median(found)))
+        distance = np.nan_to_num(np.abs(found - median(found)), posinf=0)
+        if values.size > _POOL and distance.sum() ** 2 <= 200 * (distance**2).sum():
+            pool = np.append(pool, _peaks(values, median(found)))
+            pool = np.unique(pool, return_index=True)[0]
             found = values[np.unravel_index(pool, values.shape)].astype(float)
-        finite = np.isfinite(found)
-        return cls(values, tolerance, pool[finite][informative(found[finite])])
+        return cls(values, tolerance, pool[informative(found)])
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
-    def places(self, count: int | None = None) -> Places:
-        return np.unravel_index(self.flat[:count], self.shape)
+    @cached_property
+    def places(self) -> Places:
+        return np.unravel_index(self.flat, self.shape)
 
-    def lines(self, axis: int, most: int) -> Places:
-        """Whole lines along `axis`, as a matrix with one column for each line."""
-        length, inner = self.shape[axis], math.prod(self.shape[axis + 1 :])
-        starts = self.flat - self.flat // inner % length * inner
-        if self.values.size <= most * length:
-            rest = np.arange(self.values.size // length)
-            starts = np.append(starts, rest // inner * inner * length + rest % inner)
-        first = np.sort(np.unique(starts, return_index=True)[1])[:most]
-        places = list(np.unravel_index(starts[None, first], self.shape))
-        places[axis] = np.arange(length)[:, None]
+    @cached_property
+    def picked(self) -> Array:
+        return self.values[self.places].astype(float)
+
+    def lines(self, axis: int, size: int, least: int) -> Places:
+        """About `size` values in `least` or more whole lines along `axis`, one in each column."""
+        count = max(least, size // self.shape[axis])
+        places = list(np.unravel_index(self._line_starts(axis)[None, :count], self.shape))
+        places[axis] = np.arange(self.shape[axis])[:, None]
         return tuple(places)
 
+    @cached_property
+    def _line_starts(self) -> Callable[[int], Array]:
+        flat, shape = self.flat, self.shape
+
+        @cache
+        def starts(axis: int) -> Array:
+            """The lines through the sampled places come first."""
+            length, inner = shape[axis], math.prod(shape[axis + 1 :])
+            rest = scattered(math.prod(shape) // length, 4 * POINTS)
+            found = np.append(
+                flat - flat // inner % length * inner, rest // inner * inner * length + rest % inner
+            )
+            return np.asarray(found[np.sort(np.unique(found, return_index=True)[1])])
+
+        return starts
+
     def including(self, flat: Array) -> Sample:
-        """With places that refuted a hypothesis."""
+        """With places that refuted a hypothesis, for a more careful second look."""
         flat = flat[scattered(flat.size, POINTS // 16)]
         flat = flat[np.isfinite(self.values[np.unravel_index(flat, self.shape)])]
-        return replace(self, flat=np.append(flat, self.flat[~np.isin(self.flat, flat)]))
+        others = self.flat[(self.flat != flat[:, None]).all(0)]
+        return replace(self, flat=np.append(flat, others), effort=2**18)
 
 
 def informative(values: Array) -> Array:
     """Indices that favour what stands out, since a mostly-zero tensor's zeros fit any story."""
-    if not values.size:
-        return np.arange(0)
+    finite = np.flatnonzero(np.isfinite(values))
+    if not finite.size:
+        return finite
+    values = values[finite]
     distance = np.abs(values - median(values))
     weight = 0.5 + sum(part / (part.mean() or 1) for part in (distance, distance > 0))
     keys = -np.log(_uniform(values.size)) / weight
-    if values.size > POINTS:
-        keys[[values.argmin(), values.argmax()]] = 0
-        chosen = np.argpartition(keys, POINTS)[:POINTS]
-        return np.asarray(chosen[np.argsort(keys[chosen])])
-    return np.argsort(keys)
+    if values.size <= POINTS:
+        return np.asarray(finite[np.argsort(keys)])
+    keys[[values.argmin(), values.argmax()]] = 0
+    chosen = np.argpartition(keys, POINTS)[:POINTS]
+    return np.asarray(finite[chosen[np.argsort(keys[chosen])]])
 
 
 def scattered(size: int, count: int) -> Array:
@@ -131,17 +154,20 @@ def flat_indices(tile: Tile, chosen: Array, shape: tuple[int, ...]) -> Array:
     return np.asarray(np.ravel_multi_index(places, shape))
 
 
-def _rare(values: Array, background: float) -> Array:
-    """Places that differ from the background, where a random pool meets too few."""
+def _peaks(values: Array, background: float) -> Array:
+    """Places that stand out from the background, where a random pool meets too few."""
     found, count = [], 0
     for tile in tiles(values.shape):
-        indices = flat_indices(tile, values[tile] != background, values.shape)
-        found.append(indices[scattered(indices.size, POINTS // 4)])
-        if (count := count + found[-1].size) > _POOL:
+        distance = np.abs(values[tile] - background)
+        found.append(
+            flat_indices(tile, distance > np.fmax.reduce(distance, None) / 100, values.shape)[:512]
+        )
+        if (count := count + found[-1].size) > 2 * POINTS:
             break
     return np.concatenate(found)
 
 
+@lru_cache(8)
 def _uniform(count: int) -> Array:
     """Repeatable numbers in (0, 1), without the time that importing `numpy.random` takes."""
     state = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)

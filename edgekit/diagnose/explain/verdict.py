@@ -84,7 +84,7 @@ def _without_information(sample: Sample, inputs: Inputs) -> Explanation | None:
             verdict="unexplained", summary=summary, notes=["Fix the reference first."]
         )
     flat = _flat(inputs)
-    values = sample.values[sample.places()].astype(float)
+    values = sample.picked
     if run_start(flat) or flat.size < 2:
         return None
     if not np.isfinite(flat[0]):

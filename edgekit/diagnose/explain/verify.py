@@ -49,9 +49,9 @@ def verify(sample: Sample, buffer: Buffer, fit: Fit, tails: bool = True) -> Outc
         error = np.subtract(predicted, observed)
         largest = float(np.abs(error, out=error).max())
         if not largest <= least_allowed:
-            allowed = curve.rounding(pairs, predicted)
+            allowed = curve.rounding(predicted, curve.printing(pairs))
             if curve.noise:
-                allowed += NOISE_REACH * curve.deviation(pairs.places, predicted)
+                allowed += NOISE_REACH * curve.deviation(predicted)
             wrong = ~((error <= allowed) & (error < math.inf))
             if wrong.any():
                 wrong = _unexcused(outcome, wrong, pairs, predicted, buffer, fit)

@@ -1,0 +1,54 @@
+"""A quick order of merit for many placements, before any curve is fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from edgekit.diagnose.explain.placement import Buffer, Placement, read
+from edgekit.diagnose.explain.sample import Array, Sample, scattered
+
+
+def rank(
+    sample: Sample, buffer: Buffer, placements: Iterable[Placement], count: int, least: float = 0
+) -> list[Placement]:
+    """Best first, by rank correlation on `count` places: no scale or activation disturbs that.
+
+    Those below `least` times the best correlation are left out.
+    """
+    group = list(dict.fromkeys(placements))
+    if len(group) < 2:
+        return group
+    places = tuple(place[:count] for place in sample.places)
+    x = _ranks(sample.picked[None, :count])[0]
+    y = np.array([read(buffer, placement, places)[0] for placement in group], float)
+    types = np.array([hash((p.storage.dtype, p.storage.big_endian)) for p in group])
+    for one in set(types.tolist()):
+        y[types == one] = _ranks(y[types == one])
+    channels = places[group[0].channel_axis]
+    likeness = np.abs(_correlation(x, y, np.zeros_like(channels)))
+    if channels.max() < x.size // 16:  # Each channel may have a line of its own.
+        likeness = np.maximum(likeness, 0.8 * _correlation(x, y, channels) + 0.2 * likeness)
+    merit = np.arctanh(likeness.clip(0, 0.9999)) - [0.01 * p.complexity for p in group]
+    order = np.argsort(-merit, kind="stable")
+    return [group[i] for i in order if likeness[i] >= least * likeness.max()]
+
+
+def _ranks(rows: Array) -> Array:
+    """Each value's place among all of them. What is absent stays NaN."""
+    knots = rows.ravel()[scattered(rows.size, 512)]
+    knots = np.unique(knots[~np.isnan(knots)], return_counts=True)[0]
+    return np.where(np.isnan(rows), np.nan, np.searchsorted(knots, rows))
+
+
+def _correlation(x: Array, rows: Array, groups: Array) -> Array:
+    """Of `x` with each row, within groups. It is lower for a row that lacks values."""
+    member = (groups[:, None] == np.arange(groups.max() + 1)).astype(float)
+    known = ~np.isnan(rows)
+    counts = np.maximum(known @ member, 1)
+    sides = known * x, np.where(known, rows, 0)
+    x, y = ((side - (side @ member / counts)[:, groups]) * known for side in sides)
+    scale = np.sqrt((x * x).sum(1) * (y * y).sum(1)) + 1e-9
+    present = known.sum(1)
+    return np.asarray((x * y).sum(1) / scale * np.sqrt(present / (present.max() + 1e-9)))

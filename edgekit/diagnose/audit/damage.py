@@ -21,6 +21,7 @@ class Noise:
     variance: float
     limits: Floats
     """The most in a whole frame, and in one cell."""
+    is_guess: bool = False
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,7 @@ def mend_lines(
     known &= (choice > 0) | ~beyond.all(1)
     foreign = ~known & ((squares[columns] > 9 * noise.variance).mean(1) >= 0.75)
     foreign &= foreign.sum() * lines.width <= len(seen) / 4 and lines.width >= 8 and not lines.phase
+    foreign &= not noise.is_guess
     rest[foreign] = 0
     stale = known | foreign
     left[columns[stale][inside[stale]]] = rest[stale][inside[stale]]

@@ -57,7 +57,7 @@ def of_timing(result: Judgement, certainty: Certainty) -> Iterator[Finding]:
         # A run that is short of frames lost them; otherwise a step forward is a lag ending.
         gap = max(0, steps[frame] - late, min(steps[frame], short - len(lost)))
         lost += range(frame + offsets[frame] - gap, frame + offsets[frame])
-        gaps += [frame] * bool(gap)
+        gaps += [int(frame)] * bool(gap)
         depth[frame:] = late = late - steps[frame] + gap
     if depth.any():
         yield _lag(result, certainty, depth, frames + offsets)
@@ -96,22 +96,25 @@ def of_whole_frames(result: Judgement, certainty: Certainty, stuck: Mask) -> Ite
     """Outputs that are another frame's, whole."""
     due, sources = result.timing.due, result.sources
     moved = (sources != due.clip(0, len(result.run.rows) - 1)) & (due >= 0)
-    held = stuck | (moved & (np.diff(sources, prepend=-1) == 0))
+    is_same = result.run.moved == 0
+    held = stuck | (moved & (is_same | (np.diff(sources, prepend=-1) == 0)))
     # On slow video the first frames of a freeze are within the noise of where they should be.
     for stretch in stretches(moved & (sources < due)):
         hidden = due[stretch[0]] - sources[stretch[0]] - 1
         if len(stretch) > 2 and held[stretch[1:]].all():
             held[max(1, stretch[0] - hidden) : stretch[0] + 1] = True
-    yield from of_held(held, certainty)
+    yield from of_held(held, is_same, certainty)
     if (strays := np.flatnonzero(moved & ~held)).size:
         summary = f"{counted(len(strays))} returned another frame's output."
         yield finding("out-of-order", certainty, summary, strays, sources=sources[strays].tolist())
 
 
-def of_held(held: Mask, certainty: Certainty) -> Iterator[Finding]:
+def of_held(held: Mask, is_same: Mask, certainty: Certainty) -> Iterator[Finding]:
+    """`held` frames wrongly repeat the one before. Others may repeat it and be right by luck."""
     frozen = np.zeros_like(held)
-    for stretch in stretches(held):
-        frozen[stretch] = len(stretch) >= (2 if stretch[-1] == len(held) - 1 else 3)
+    for stretch in stretches(held | is_same) if held.any() else []:
+        if held[stretch].sum() >= (2 if stretch[-1] == len(held) - 1 else 3):
+            frozen[stretch[held[stretch].argmax() :]] = True
     if (frames := np.flatnonzero(frozen)).size:
         summary = f"The output stops changing after frame {frames[0] - 1}"
         yield finding("frozen", certainty, f"{summary}, for {counted(len(frames))}.", frames)

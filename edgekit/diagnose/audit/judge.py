@@ -10,7 +10,7 @@ from edgekit.diagnose.audit.run import CELL, Floats, Indices, Mask, Run, cell_su
 from edgekit.diagnose.audit.timing import Timing, align
 from edgekit.progress import track
 
-MOST_NOISE = 0.25
+MOST_NOISE = 0.45
 """Of the signal's spread. A typical frame that is further off does not match at all."""
 
 
@@ -35,7 +35,7 @@ class Judgement:
 
     @property
     def matches(self) -> bool:
-        return self.relative_noise <= MOST_NOISE and self.typical[1] <= 0.15 * self.signal[1]
+        return self.relative_noise <= MOST_NOISE and self.typical[1] <= 0.25 * self.signal[1]
 
     def fits(self, difference: Floats, slack: float = 1) -> bool:
         return bool((errors(difference) <= self.noise.limits * slack).all())
@@ -44,14 +44,17 @@ class Judgement:
 def judge(run: Run, itemsize: int, informative: Mask) -> Judgement:
     """`informative` frames are those whose error says something about the noise."""
     frames = np.arange(len(run.observed))
-    probes = run.sample(frames[informative] if informative.any() else frames)
+    fresh = frames[informative & (run.moved > 0)]
+    fresh = fresh if fresh.size else frames[informative] if informative.any() else frames
+    probes = run.sample(fresh)
     wanted = run.wanted(probes)
     sizes = np.abs(wanted[:, :: max(1, run.size // 4096)])
     floor = max(1e-5 * float(np.median(sizes[sizes > 0]) if sizes.any() else 1), 1e-15) ** 2
-    timing = align(run, floor)
+    timing = align(run, fresh, floor)
     signal = np.mean(errors(wanted - (wanted.mean() if run.size >= 8 else 0)), axis=0)
     signal = signal if signal[0] > floor * run.size else errors(np.ones(run.size, "f4"))
-    noise, typical = _learn_noise(run, timing, probes, itemsize, floor, signal)
+    left = _healthy_errors(run, timing, probes, itemsize, floor)
+    noise, typical = _noise_of(left, floor, signal)
     measured = np.empty((len(frames), 2))
     for block in run.blocks(frames, "Comparing frames"):
         measured[block] = errors(run.seen(block) - run.wanted(timing.due[block]))
@@ -63,9 +66,10 @@ def judge(run: Run, itemsize: int, informative: Mask) -> Judgement:
     return result
 
 
-def _learn_noise(
-    run: Run, timing: Timing, probes: Indices, itemsize: int, floor: float, signal: Floats
-) -> tuple[Noise, Floats]:
+def _healthy_errors(
+    run: Run, timing: Timing, probes: Indices, itemsize: int, floor: float
+) -> Floats:
+    """Differences of which most, at least, are noise alone."""
     seen, sources = run.seen(probes), timing.due[probes]
     # If most of the run is frozen, its middle frame is, and may be far from its source.
     middle = timing.seen[len(timing.seen) // 2]
@@ -76,26 +80,26 @@ def _learn_noise(
         if timing.freedom >= 4 or is_better.mean() > 0.75:
             sources = np.where(is_better, rival, sources)
     left = seen - run.wanted(sources)
-    noise, typical = _noise_of(left, floor, signal)
+    typical = np.median(errors(left), axis=0)
     if run.size >= 2 * CELL and typical[1] > 100 * floor:
         mended = _if_most_are_damaged(run, probes[:12], sources[:12], left[:12], itemsize, floor)
         shrink = (np.median(errors(mended), axis=0) / typical).min()
         if shrink < (0.4 if freedom(left) >= 3 else 1e-4):
-            return _noise_of(mended, floor, signal)
-    return noise, typical
+            return mended
+    return left
 
 
 def _noise_of(left: Floats, floor: float, signal: Floats) -> tuple[Noise, Floats]:
     """Limits come from the quieter half of the frames, where faults do not reach."""
     size, spread = left.shape[1], freedom(left)
     floors = floor * np.array([size, min(size, CELL)])
-    low, typical = np.maximum(np.quantile(errors(left), [0.16, 0.5], axis=0), floors)
+    low, typical, high = np.maximum(np.quantile(errors(left), [0.16, 0.5, 0.9], axis=0), floors)
     by_chance = 1.1 + 6 / spread**0.5 + 40 / spread**2
     factors = np.maximum(np.minimum((typical / low) ** 5, 30), [by_chance, max(by_chance, 2.5)])
     limits = typical * factors
-    if spread < 4 and typical[0] > 1e-8 * signal[0]:
+    if spread < 4:
         # The noise of a few probabilities differs by orders of magnitude from frame to frame.
-        limits = np.maximum(limits, 0.01 * signal)
+        limits = np.maximum(limits, np.minimum(0.04 * signal, 3 * high * (high / typical) ** 2))
     return Noise(float(typical[0] / size), limits), typical
 
 
@@ -103,15 +107,12 @@ def _if_most_are_damaged(
     run: Run, frames: Indices, sources: Indices, left: Floats, itemsize: int, floor: float
 ) -> Floats:
     """What is left once tears and lines are mended, on the guess that quiet cells are healthy."""
-    quiet = max(float(np.median(cell_sums(np.square(left)))), floor * CELL)
-    noise = Noise(quiet / CELL, np.array([np.inf, 8 * quiet]))
+    quiet = float(np.quantile(cell_sums(np.square(left)), 0.75, method="lower"))
+    quiet = max(quiet, floor * CELL)
+    noise = Noise(quiet / CELL, np.array([np.inf, 8 * quiet]), is_guess=True)
     lines = line_sizes(run, frames[:3], sources[:3], noise, itemsize)[0]
-    mended = left.copy()
-    for row, (frame, source) in enumerate(zip(frames, sources, strict=True)):
-        mend = _best_mend(run, run.seen(frame), source, noise, lines)
-        if not mend.detail.get("foreign"):
-            mended[row] = mend.left
-    return mended
+    pairs = zip(run.seen(frames), sources, strict=True)
+    return np.stack([_best_mend(run, seen, source, noise, lines).left for seen, source in pairs])
 
 
 def _best_mend(run: Run, seen: Floats, source: int, noise: Noise, lines: Lines) -> Mend:
@@ -151,14 +152,15 @@ def _mend(result: Judgement, suspects: Indices, itemsize: int) -> None:
         seen, source = run.seen(frame), int(result.sources[frame])
         # Noise grows with the signal, so a frame stronger than most is allowed more.
         slack = max(1.0, float((errors(run.wanted(source) - seen.mean()) / result.signal).min()))
-        if run.size > 1:
+        far = np.maximum(4 * slack * noise.limits, 1e-8 * result.signal)
+        is_far = (result.errors[frame] > far).any()
+        # A few noisy values are like some other few by chance.
+        if run.size >= 8 and (result.timing.freedom >= 4 or is_far):
             mend = _best_mend(run, seen, source, noise, result.lines[0])
-            gain = result.errors[frame] / np.maximum(errors(mend.left), result.typical)
+            gain = result.errors[frame] / np.maximum(errors(mend.left), noise.variance)
             odds = result.errors[frame, 0] / (2 * noise.variance) - mend.cost
             if result.fits(mend.left, 1.5 * slack) and gain.max() > 1.5 and odds > 10:
                 result.mends[frame] = mend.kind, mend.detail
                 continue
-        if (
-            result.errors[frame] > np.maximum(4 * slack * noise.limits, 1e-8 * result.signal)
-        ).any():
+        if is_far:
             result.unexplained.append(frame)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgekit.diagnose.audit.run import Indices, Mask
+from edgekit.diagnose.audit.run import Indices, Mask, Run
 from edgekit.progress import track
 
 _DEEPEST_LAG = 8
@@ -62,14 +62,9 @@ def _most_consistent_lag(sketch: NDArray[Any], inputs: Indices) -> int:
     return good[0] if scores and scores[good[0]] < scores[0] / 2 else 0
 
 
-def stuck(observed: NDArray[Any], change: NDArray[Any]) -> Mask:
+def stuck(run: Run, change: NDArray[Any]) -> Mask:
     """Frames that repeat the one before to the bit, after a `change` that usually shows."""
-    rows = observed.reshape(len(observed), -1)
-    step = max(1, 2**18 // rows.shape[1])
-    moved = np.zeros(len(rows), int)
-    for at in range(1, len(rows), step):
-        block = rows[at - 1 : at + step]
-        moved[at : at + step] = np.count_nonzero(block[1:] != block[:-1], axis=1)
+    rows, moved = run.observed, run.moved
     moving = (moved > 0) & (change > 0)
     if not moving.any() or np.quantile(moved[moving], 0.25) < 24:
         return np.zeros(len(rows), bool)

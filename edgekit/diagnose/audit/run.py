@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,15 @@ class Run:
     @property
     def size(self) -> int:
         return int(self.observed.shape[1])
+
+    @cached_property
+    def moved(self) -> Indices:
+        """How many values of each frame differ from the frame before."""
+        moved = np.full(len(self.observed), self.size)
+        for block in self.blocks(np.arange(1, len(moved)), "Comparing frames"):
+            rows = self.observed[block[0] - 1 : block[-1] + 1]
+            moved[block] = (rows[1:] != rows[:-1]).sum(1, dtype=np.int32)
+        return moved
 
     def seen(self, frames: ArrayLike | slice) -> Floats:
         values = self.observed[frames]  # type: ignore[index]
@@ -121,12 +131,13 @@ def _is_whole(values: NDArray[Any]) -> bool:
 
 def _dequantised(run: Run) -> Run:
     """Fit scale and zero point on stretches of the run, each at the lag that suits it best."""
-    count, length = len(run.observed), min(len(run.observed), -(-32 // run.size))
+    fresh = np.flatnonzero(run.moved)
+    count, length = len(run.observed), min(len(fresh), -(-32 // run.size))
     columns = np.random.default_rng(0).permutation(run.size)[None, :2048]
     lags = np.array(sorted(range(-REACH, REACH + 1), key=abs))[: 2 * count - 3 or 1]
     fits = []
-    for start in np.unique(np.geomspace(1, count - length + 1, 24).astype(int) - 1):
-        frames = np.arange(start, start + length)
+    for start in np.unique(np.geomspace(1, len(fresh) - length + 1, 24).astype(int) - 1):
+        frames = fresh[start : start + length]
         codes = run.observed[frames[:, None], columns].ravel().astype(float)
         reals = run.wanted((frames - lags[:, None]).ravel(), columns).reshape(len(lags), -1)
         centred = reals - reals.mean(1, keepdims=True)

@@ -5,15 +5,21 @@ from itertools import pairwise
 
 import numpy as np
 
+from edgekit.diagnose.audit.repeats import stuck
 from edgekit.diagnose.audit.run import REACH, Floats, Indices, Run, freedom
 from edgekit.progress import track
 
 # Costs are log-likelihoods. One odd frame costs less than a change of offset, and two cost more.
 _ODD_FRAME = 20.0
 _CHANGE = 30.0
+_REPEATED_FRAME = 11.0
 _OFF_THE_END = 6.0
+_DEEPEST_QUEUE = 8
 _BLOCK = 64
 _BAND = np.arange(-REACH, REACH + 1)
+# Inputs that cycle fit many offsets. The small terms choose the nearest, and late before early.
+_STARTS = np.where(_BAND, _ODD_FRAME / 2, 0) + 0.01 * np.abs(_BAND + 0.25)
+_CHANGES = _CHANGE + 0.01 * np.abs(_BAND - _BAND[:, None] - 0.25)
 _SKETCH_VALUES = 2**22
 
 
@@ -48,20 +54,40 @@ class Timing:
         return float(2 + 30 / (self.freedom * frames**0.5))
 
 
-def align(run: Run, floor: float) -> Timing:
+def align(run: Run, fresh: Indices, floor: float) -> Timing:
+    """`fresh` frames tell of the noise, and `floor` is the least variance to believe."""
     seen, wanted = _sketches(run)
-    noise, spread = _first_noise(run, seen, wanted)
+    noise, spread = _first_noise(run, seen, wanted, fresh)
     noise, spread = max(noise, floor * run.size), min(spread, 64)
     offsets, nearest = _cheapest_path(seen, wanted, noise, spread)
     frames = np.arange(len(seen))
     timing = Timing(frames + offsets, nearest, seen, wanted, noise, spread)
-    accepted = 0
+    accepted, is_assumed = -_queue_depth(run, wanted), True
     for start, stop in pairwise([0, *np.flatnonzero(np.diff(offsets)) + 1, len(seen)]):
-        stretch = frames[start:stop]
-        if offsets[start] != accepted and _is_better(timing, stretch, offsets[start], accepted):
-            accepted = offsets[start]
+        offset, stretch = int(offsets[start]), frames[start:stop]
+        if offset != accepted and _is_better(timing, stretch, offset, accepted):
+            # A lag that only the later frames could show was probably there from the start.
+            if (
+                is_assumed
+                and offset < 0
+                and not _is_better(timing, frames[:start], accepted, offset)
+            ):
+                stretch = frames[:stop]
+            accepted, is_assumed = offset, False
         timing.due[stretch] = stretch + accepted
     return timing
+
+
+def _queue_depth(run: Run, wanted: Floats) -> int:
+    """A queue that is filling returns its first output again, to the bit."""
+    shown = wanted.take(np.arange(len(run.observed)), axis=0, mode="clip")
+    depth = int(np.append(stuck(run, changes(shown))[1:], False).argmin())
+    return depth if depth <= _DEEPEST_QUEUE else 0
+
+
+def changes(rows: Floats) -> Floats:
+    """The squared distance of each row from the one before."""
+    return np.append(0, _squared(np.diff(rows, axis=0)))
 
 
 def _squared(rows: Floats) -> Floats:
@@ -95,12 +121,14 @@ def _distances(seen: Floats, wanted: Floats, frames: Indices, centre: int) -> Fl
     return np.maximum(np.take_along_axis(every, band, axis=1), 0)
 
 
-def _first_noise(run: Run, seen: Floats, wanted: Floats) -> tuple[float, float]:
+def _first_noise(run: Run, seen: Floats, wanted: Floats, fresh: Indices) -> tuple[float, float]:
     """A frame's squared error and its degrees of freedom, before the lag is known."""
-    frames = np.arange(min(len(seen), 256))
-    distances = _distances(seen, wanted, frames, 0)
+    frames = fresh[:256]
+    distances = np.stack(
+        [_squared(seen[frames] - wanted.take(frames + at, 0, mode="clip")) for at in _BAND], axis=1
+    )
     probes = run.sample(frames, 16)
-    nearest = probes + _BAND[distances[probes].argmin(1)]
+    nearest = probes + _BAND[distances[np.searchsorted(frames, probes)].argmin(1)]
     spread = freedom(run.seen(probes) - run.wanted(nearest))
     # A frame of few values is like some other by chance; several in a row are not.
     stretches = np.array_split(distances, max(1, int(len(frames) * min(1, spread / 8))))
@@ -112,7 +140,7 @@ def _cheapest_path(
 ) -> tuple[Indices, Indices]:
     """Viterbi's algorithm on a band of offsets that follows the best one."""
     count, centre = len(seen), 0
-    total = np.where(_BAND, _ODD_FRAME / 2, 0) + 0.01 * np.abs(_BAND + 0.25)
+    total = _STARTS.copy()
     since = np.zeros(len(_BAND), int)
     best, best_since, nearest = np.zeros((3, count), int)
     for start in track(range(0, count, _BLOCK), "Aligning frames"):
@@ -122,11 +150,14 @@ def _cheapest_path(
         nearest[frames] = frames + centre + _BAND[distances.argmin(1)]
         least = distances.min(1, keepdims=True)
         costs = (distances - least) * spread / (2 * np.maximum(least, noise))
-        costs = np.minimum(costs, np.where(sources < 0, _OFF_THE_END, _ODD_FRAME))
+        is_repeat = (seen[frames] == seen[frames - 1]).all(1, keepdims=True)
+        most = np.where(is_repeat, _REPEATED_FRAME, _ODD_FRAME)
+        costs = np.minimum(costs, np.where(sources < 0, _OFF_THE_END, most))
         costs[sources >= len(wanted)] = _OFF_THE_END
+        costs[(sources < 0) & (least > 50 * noise)] = 0  # The queue has returned nothing yet.
         state = total.argmin()
         for frame, cost in enumerate(costs, start):
-            changed = total[state] + _CHANGE
+            changed = total[state] + _CHANGES[state]
             since[total > changed] = frame
             np.minimum(total, changed, out=total)
             total += cost
@@ -144,17 +175,44 @@ def _cheapest_path(
 
 def _is_better(timing: Timing, frames: Indices, offset: int, rival: int) -> bool:
     """On slow video a steady int8 bias can look like a small lag, so ask for more than that."""
-    frames = frames[(frames + offset >= 0) & (frames + offset < len(timing.wanted))][:4096]
-    if not frames.size:
-        return False
+    frames = _without_freezes(timing, frames[frames + offset < len(timing.wanted)][:4096], offset)
     ours, theirs = (
         timing.seen[frames] - timing.wanted.take(frames + shift, axis=0, mode="clip")
         for shift in (offset, rival)
     )
-    new, old = _squared(ours), _squared(theirs)
-    differ = np.abs(old - new) > 0.5 * np.maximum(new, timing.noise)
-    clear = old > np.maximum(new, timing.noise) * timing.margin(max(1, differ.sum()))
-    if clear.sum() > differ.sum() / 2:
+    ready = frames + offset >= 0
+    if not ready.any() or _is_still(timing, frames[ready], offset):
+        return False
+    new, old = (np.maximum(_squared(left), timing.noise) for left in (ours, theirs))
+    differ = np.maximum(old / new, new / old)[ready] > 1.5
+    ours, theirs = ours[ready], theirs[ready]
+    steps = [_squared(np.diff(left, axis=0)) for left in (ours, theirs)]
+    # An error that carries over from frame to frame does not average away.
+    is_steady = len(ours) > 3 and np.median(steps[0]) < 1.2 * np.median(_squared(ours))
+    is_white = timing.freedom >= 8 and not is_steady
+    margin = timing.margin(max(1, differ.sum())) if is_white else 2 * timing.margin(1)
+    wins, losses = (old > new * margin)[ready].sum(), (new > old * margin).sum()
+    if wins > max(2 * losses, differ.sum() / (2 if is_white else 4)):
         return True
-    gains = _squared(theirs - theirs.mean(0)) - _squared(ours - ours.mean(0))
-    return len(frames) >= 8 and bool(gains.mean() > 4 * gains.std() / len(frames) ** 0.5)
+    centred = [_squared(left - left.mean(0)) for left in (ours, theirs)]
+    return _is_less(*steps) or (is_white and _is_less(*centred))
+
+
+def _without_freezes(timing: Timing, frames: Indices, offset: int) -> Indices:
+    """Leave out each run of equal outputs that this offset does not wholly account for."""
+    is_new = (timing.seen[frames] != timing.seen[frames - 1]).any(1)
+    repeat = is_new.cumsum()
+    is_wrong = timing.distance(frames, frames + offset) > timing.noise * timing.margin(1)
+    return frames[is_new | ~np.isin(repeat, repeat[is_wrong])]
+
+
+def _is_less(ours: Floats, theirs: Floats) -> bool:
+    """By four standard errors."""
+    gains = theirs - ours
+    return len(gains) >= 8 and bool(gains.mean() > 4 * gains.std() / len(gains) ** 0.5)
+
+
+def _is_still(timing: Timing, frames: Indices, offset: int) -> bool:
+    """A frozen output agrees with every offset once."""
+    seen, wanted = timing.seen[frames], timing.wanted[frames + offset]
+    return bool(_squared(np.ptp(seen, axis=0)) <= _squared(np.ptp(wanted, axis=0)) / 4)

@@ -10,6 +10,7 @@ from edgekit.diagnose.audit import findings, repeats
 from edgekit.diagnose.audit.findings import counted
 from edgekit.diagnose.audit.judge import Judgement, judge
 from edgekit.diagnose.audit.run import Indices, Run, paired
+from edgekit.diagnose.audit.timing import changes
 from edgekit.diagnose.rates import clean_runs_needed, rate_interval
 from edgekit.evidence.frames import Frames, read_frames
 from edgekit.evidence.sources import parse_shape
@@ -150,8 +151,7 @@ def _report(
     is_exact = has_truth and result.typical[0] <= rounding and run.observed.size >= 16
     certainty: Certainty = "proven" if is_exact else "likely"
     shown = timing.wanted.take(timing.due, axis=0, mode="clip")
-    change = np.append(0, np.square(np.diff(shown, axis=0)).sum(1))
-    stuck = repeats.stuck(run.observed, change) & has_truth
+    stuck = repeats.stuck(run, changes(shown)) & has_truth
     report.findings = [
         *findings.of_timing(result, certainty),
         *findings.of_whole_frames(result, certainty, stuck),
@@ -239,10 +239,10 @@ def _look_for_freeze(report: AuditReport, labels: Indices | None) -> None:
     """Without a reference, a freeze is an output that stays to the bit while inputs change."""
     observed = report.run.observed
     change = np.ones(len(observed)) if labels is None else np.diff(labels, prepend=0) != 0
-    held = repeats.stuck(observed, change.astype(float))
+    held = repeats.stuck(report.run, change.astype(float))
     if change[1:].sum() >= 2 and not repeats.labels(observed).any():
         held[1:] = True
-    report.findings += findings.of_held(held, "possible" if labels is None else "likely")
+    report.findings += findings.of_held(held, held, "possible" if labels is None else "likely")
 
 
 def _concluded(report: AuditReport) -> AuditReport:

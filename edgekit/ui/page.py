@@ -31,14 +31,14 @@ def text(value: object) -> str:
     return html.escape(printable(str(value)))
 
 
-def fragment(report: Report, most_rows: int = _ROWS_IN_NOTEBOOK) -> str:
+def fragment(report: Report, most_rows: int = _ROWS_IN_NOTEBOOK, *, pictures: bool = True) -> str:
     parts = [
         f'<p style="font-size:1.15em;border-left:6px solid {_COLOURS[report.verdict]};'
         f'padding:4px 10px;margin:8px 0"><b>{report.verdict.capitalize()}.</b> '
         f"{text(report.summary)}</p>",
         *map(_finding, report.findings),
         *(f'<p style="margin:4px 0">{text(note)}</p>' for note in report.notes),
-        *_pictures(report),
+        *(_pictures(report) if pictures else ()),
     ]
     if report.rows:
         shown = report.rows[:most_rows]

@@ -67,7 +67,7 @@ class Panel:
     def __init__(
         self, settings: Callable[..., Any], knobs: Mapping[str, Any], views: Sequence[View]
     ) -> None:
-        self.knobs, self.views = knobs, views
+        self.knobs, self.views, self._holding = knobs, views, False
         self.box = widgets.VBox([controls.row(knobs.values()), *(view.box for view in views)])
         for view in views:
             view.settings = lambda: settings(**{name: knob.value for name, knob in knobs.items()})
@@ -75,9 +75,18 @@ class Panel:
         for knob in knobs.values():
             knob.observe(self._changed, "value")
 
+    def set(self, values: Mapping[str, Any]) -> None:
+        """Move several controls, and redraw once."""
+        self._holding = True
+        for name, value in values.items():
+            self.knobs[name].value = value
+        self._holding = False
+        self._changed(None)
+
     def _changed(self, _: Any) -> None:
-        for view in self.views:
-            view.changed()
+        if not self._holding:
+            for view in self.views:
+                view.changed()
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         drawn = [view.scene for view in self.views if view.scene]

@@ -39,7 +39,7 @@ def test_every_control_works_over_its_whole_range(lesson):
                     without_effect.discard(name)
         knob.value = usual
     # These act only together with another control, or need a download.
-    assert without_effect <= {"interleaved", "runtime"}
+    assert without_effect <= {"flush_memset", "interleaved", "runtime"}
 
 
 def test_a_redraw_equals_a_fresh_drawing():

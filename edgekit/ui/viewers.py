@@ -1,0 +1,163 @@
+"""Look into a report: a tensor under any decoding, the layers of a model, the frames of a run."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import ipywidgets as widgets
+import numpy as np
+
+from edgekit.cases.workbench.planes import Buffer
+from edgekit.evidence.sources import parse_shape
+from edgekit.evidence.tensors import read
+from edgekit.faults.storage import DTYPES, Storage
+from edgekit.report import InputError
+from edgekit.ui import controls
+from edgekit.ui.comparison import Comparison, Shown
+from edgekit.ui.panel import Panel, View
+
+Pair = tuple[Buffer | None, Buffer]
+_MOST_FRAMES = 2000
+
+
+def _panel(knobs: Mapping[str, Any], pair_for: Callable[..., Pair]) -> Panel:
+    """Adds the channel slider, whose range follows the tensor on show."""
+    channel = controls.slider("channel", 0, 0, 0)
+
+    def shown(settings: dict[str, Any]) -> Shown:
+        del settings["channel"]
+        expected, observed = pair_for(**settings)
+        channel.max = min(observed.planes, 2**31) - 1
+        return expected, observed, channel.value
+
+    return Panel(dict, {**knobs, "channel": channel}, [View(Comparison, shown)])
+
+
+def _pairs(arrays: Callable[[Any], tuple[Any, Any]]) -> Callable[..., Pair]:
+    @lru_cache(maxsize=1)
+    def pair_for(key: Any) -> Pair:
+        expected, observed = arrays(key)
+        if not observed.size:
+            raise InputError("This tensor has no values.")
+        is_shown = expected is not None and expected.size
+        return Buffer.of(expected) if is_shown else None, Buffer.of(observed)
+
+    return pair_for
+
+
+def layer_view(location: Any) -> Panel | None:
+    faulty = {finding.evidence.get("tensor") for finding in location.findings}
+    options = {
+        f"{'✗' if row['tensor'] in faulty else '  '} {number}  {row['op_type']}  {row['tensor']}": row[
+            "tensor"
+        ]
+        for number, row in enumerate(location.rows)
+        if row["tensor"] in location.pairs
+    }
+    if not options:
+        return None
+    first = min(options.values(), key=lambda name: name not in faulty)
+    nodes = widgets.Select(
+        options=options, value=first, rows=6, **controls.look("node (✗ at fault)")
+    )
+    return _panel({"key": nodes}, _pairs(location.tensors))
+
+
+def frame_view(audit: Any) -> Panel | None:
+    frames = audit.bad_frames[:_MOST_FRAMES]
+    if not frames:
+        return None
+    return _panel({"key": controls.steps("bad frame", frames[0], frames)}, _pairs(audit.frame))
+
+
+class TensorViewer:
+    """The observed bytes, decoded as the controls say. They start at what `explain` found."""
+
+    def __init__(self, explanation: Any) -> None:
+        given = explanation.sources
+        observed = read(given["observed"], dtype=given.get("dtype"))
+        self.received = Buffer.of(observed.values)
+        self.expected = Buffer.of(read(given["expected"]).real()) if "expected" in given else None
+        self.restored = lru_cache(lambda: explanation.decoded)
+        shape = parse_shape(given.get("shape")) or self.received.shape
+        if self.expected and (explanation.storage or not observed.shaped):
+            shape = self.expected.shape
+        self.found = explanation.storage or self.received.storage
+        self.knobs = _decoding_knobs(self.found, shape)
+        self.knobs["restored"] = controls.switch("undo every fault found", False)
+        self.knobs["restored"].disabled = explanation.verdict != "fault" or not self.expected
+        self.panel = _panel(self.knobs, self._pair)
+        plain = Storage(self.found.dtype, channels=self.found.channels)
+        buttons = [
+            controls.button("As received", lambda: self._set(plain, shape)),
+            controls.button("As explained", lambda: self._set(self.found, shape)),
+        ]
+        self.box = widgets.VBox([controls.row(buttons), self.panel.box])
+
+    def _set(self, storage: Storage, shape: tuple[int, ...]) -> None:
+        self.panel.set({**_knob_values(storage, shape), "restored": False})
+
+    def _pair(self, shape: str, order: str, restored: bool, **settings: Any) -> Pair:
+        if restored:
+            if self.restored() is None:
+                raise InputError("These faults cannot be undone: values were lost.")
+            return self.expected, Buffer.of(self.restored())
+        lengths = parse_shape(shape)
+        if not lengths or -1 in lengths or np.prod(lengths, dtype=float) > 2**40:
+            raise InputError("Give every length of the shape, as in 1,3,224,224.")
+        axes = _LAYOUTS.get(order.strip().upper(), order).replace(",", " ").split()
+        if not all(axis.isdecimal() for axis in axes):
+            raise InputError(
+                "The layout is NCHW, NHWC, or axes from slowest to fastest, as in 0,2,1."
+            )
+        channels = self.found.channels if len(lengths) == len(self.found.order or lengths) else None
+        storage = Storage(order=tuple(map(int, axes)) or None, channels=channels, **settings)
+        return self.expected, Buffer(self.received.raw, storage, lengths)
+
+
+_LAYOUTS = {"PLANAR": "", "NCHW": "", "CHW": "", "NHWC": "0,2,3,1", "HWC": "1,2,0"}
+
+
+def _knob_values(storage: Storage, shape: tuple[int, ...]) -> dict[str, Any]:
+    order = ",".join(map(str, storage.order or ()))
+    return {
+        "dtype": storage.dtype,
+        "shape": ",".join(map(str, shape)),
+        "order": next((name for name in _LAYOUTS if _LAYOUTS[name] == order), order).replace(
+            "PLANAR", "planar"
+        ),
+        "block": storage.block,
+        "row_stride": storage.row_stride or 0,
+        "plane_stride": storage.plane_stride or 0,
+        "scale": storage.scale,
+        "zero_point": storage.zero_point,
+        "big_endian": storage.big_endian,
+    }
+
+
+def _decoding_knobs(storage: Storage, shape: tuple[int, ...]) -> dict[str, Any]:
+    start, look = _knob_values(storage, shape), controls.look
+
+    def count(name: str, label: str) -> Any:
+        return widgets.BoundedIntText(start[name], min=0, max=2**30, **look(label))
+
+    return {
+        "dtype": controls.choice("type", start["dtype"], DTYPES),
+        "shape": widgets.Text(start["shape"], **look("shape")),
+        "order": widgets.Combobox(
+            start["order"], options=["planar", "NHWC", "HWC"], **look("layout")
+        ),
+        "block": count("block", "channels in a pack"),
+        "row_stride": count("row_stride", "row stride (0: none)"),
+        "plane_stride": count("plane_stride", "plane stride (0: none)"),
+        "scale": widgets.FloatText(start["scale"], **look("scale")),
+        "zero_point": widgets.FloatText(start["zero_point"], step=1, **look("zero point")),
+        "big_endian": controls.switch("big-endian", start["big_endian"]),
+    }
+
+
+VIEWERS: dict[str, Callable[[Any], Panel | TensorViewer | None]] = {
+    "explain": TensorViewer,
+    "locate": layer_view,
+    "audit": frame_view,
+}

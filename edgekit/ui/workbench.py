@@ -1,0 +1,196 @@
+"""The workbench: bring evidence, read the verdict, look closer, save the report."""
+
+import base64
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+import ipywidgets as widgets
+
+from edgekit import progress
+from edgekit.cases.workbench.desk import EXAMPLES, Desk
+from edgekit.cases.workbench.plan import Call, Result, carry_out, plan
+from edgekit.cases.workbench.roles import Item, Role
+from edgekit.report import InputError
+from edgekit.ui import controls, page
+from edgekit.ui.panel import live_or_still
+from edgekit.ui.viewers import VIEWERS
+
+_WIDE = {"width": "810px", "max_width": "98%"}
+
+
+class Workbench:
+    """Uploads, pastes and saved reports are kept in numbered folders under `folder`."""
+
+    def __init__(self, folder: str | os.PathLike[str] = "workbench") -> None:
+        self.desk = Desk(folder)
+        self.results: list[Result] = []
+        self.viewers: list[Any] = []
+        # The tools run on a thread, so that the kernel is free to hear Cancel.
+        self._worker = ThreadPoolExecutor(1, thread_name_prefix="workbench")
+        self._job: Future[None] = self._worker.submit(lambda: None)
+        self._cancelled = Event()
+
+        self.paste = widgets.Textarea(
+            placeholder="Paste a log, numbers, a param or a config. Or type paths, one on each line.",
+            rows=4,
+            layout=_WIDE,
+        )
+        self.upload = widgets.FileUpload(multiple=True, description="Upload files")
+        self.upload.observe(lambda _: self._guarded(self._take_uploads), "value")
+        self.options = _options()
+        for option in self.options.values():
+            option.observe(lambda _: self._guarded(self.diagnose), "value")
+        self.cancel = controls.button("Cancel", self._cancel)
+        self.save = self._button("Save HTML report", self._save)
+        self.cancel.disabled = self.save.disabled = True
+        self.status, self.listing, self.shown = widgets.HTML(), widgets.VBox(), widgets.VBox()
+        examples = [self._button(name, partial(self.load_example, name)) for name in EXAMPLES]
+        limit = widgets.Label("Uploads: up to 10 MB at a time. For larger files, type the path.")
+        rows = [
+            controls.row([widgets.Label("Examples:"), *examples]),
+            self.paste,
+            controls.row([self._button("Add text", self._take_paste, True), self.upload, limit]),
+            self.listing,
+            controls.row(self.options.values()),
+            controls.row([self._button("Run again", self.diagnose), self.cancel, self.save]),
+        ]
+        self.box = widgets.VBox([*rows, self.status, self.shown])
+
+    def load_example(self, name: str) -> None:
+        runtime = self.desk.add_example(name)
+        for key, value in {"runtime": runtime, "shape": "", "dtype": ""}.items():
+            self.options[key].value = value
+        self.diagnose()
+
+    def diagnose(self) -> None:
+        """Start the tools that apply, in place of any that are still running."""
+        self._cancelled.set()
+        self._cancelled = Event()
+        self._list_items()
+        self.save.disabled, self.shown.children = True, []
+        calls = plan(
+            self.desk.items, **{key: box.value.strip() for key, box in self.options.items()}
+        )
+        self.cancel.disabled = not calls
+        if calls:
+            self._say(f"Running {', '.join(c.tool for c in calls if not c.on_a_hunch)} ...")
+            self._job = self._worker.submit(self._work, calls, self._cancelled)
+        else:
+            self._say("No tool applies yet. Add something from the device, or change a role.")
+
+    def wait(self) -> list[Result]:
+        """For scripts: the results, once the tools have finished."""
+        self._job.result()
+        return self.results
+
+    def _work(self, calls: list[Call], cancelled: Event) -> None:
+        def listen(message: str) -> None:
+            if cancelled.is_set():
+                raise progress.Cancelled
+            if message:
+                self._say(message)
+
+        try:
+            with progress.listening(listen):
+                progress.pulse()
+                results = carry_out(calls)
+                sections = [_section(result) for result in results]
+                progress.pulse()
+        except progress.Cancelled:
+            return
+        except Exception as error:  # On this thread nobody else would ever see it.
+            self._say(f"edgekit itself failed: {error!r}", problem=True)
+            self.cancel.disabled = True
+            raise
+        self.results, self.viewers = results, [viewer for _, viewer in sections if viewer]
+        self.shown.children = [box for box, _ in sections]
+        self.cancel.disabled, self.save.disabled = True, not any(r.report for r in results)
+        self.status.value = ""
+
+    def _cancel(self) -> None:
+        self._cancelled.set()
+        self.cancel.disabled = True
+        self._say("Cancelled. Everything that you entered is still here.")
+
+    def _take_paste(self) -> None:
+        self.desk.add_text(self.paste.value)
+        self.paste.value = ""
+        self.diagnose()
+
+    def _take_uploads(self) -> None:
+        if files := {file.name: file.content for file in self.upload.value}:
+            self.upload.value = ()
+            try:
+                self.desk.add_files(files)
+            finally:
+                self._list_items()
+            self.diagnose()
+
+    def _list_items(self) -> None:
+        self.listing.children = [self._item_row(item) for item in self.desk.items]
+
+    def _item_row(self, item: Item) -> Any:
+        def change(action: Callable[[], None]) -> None:
+            action()
+            self._guarded(self.diagnose)
+
+        role = widgets.Dropdown(options=list(Role), value=item.role, layout={"width": "210px"})
+        role.observe(lambda _: change(partial(self.desk.choose, item, role.value)), "value")
+        remove = controls.button("Remove", lambda: change(partial(self.desk.remove, item)))
+        name = controls.sentence(f"{Path(item.source).name}: {item.about}")
+        return controls.row([role, remove, widgets.HTML(name, layout={"align_self": "center"})])
+
+    def _save(self) -> None:
+        html = page.page([result.report for result in self.results if result.report])
+        (path,) = self.desk.store({"report.html": html.encode(errors="replace")})
+        data = f"data:text/html;base64,{base64.b64encode(path.read_bytes()).decode()}"
+        link = f'<a download="report.html" href="{data}"><u>Download it</u></a>'
+        self.status.value = controls.sentence(f"Saved as {path}") + link
+
+    def _button(self, label: str, action: Callable[[], None], primary: bool = False) -> Any:
+        return controls.button(label, partial(self._guarded, action), primary)
+
+    def _guarded(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except (InputError, OSError) as error:
+            self._say(str(error), problem=True)
+
+    def _say(self, message: str, problem: bool = False) -> None:
+        self.status.value = controls.sentence(message, problem=problem)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        return live_or_still(self.box, None)
+
+
+def _options() -> dict[str, Any]:
+    def box(label: str, example: str, **more: Any) -> Any:
+        look = {"description": label, "layout": {"width": "270px"}, "continuous_update": False}
+        return widgets.Combobox(placeholder=example, **look, **more)
+
+    return {
+        "runtime": box("run model on", "mnn, ncnn ...", options=["mnn", "ncnn", "onnxruntime"]),
+        "shape": box("raw shape", "inferred, or 1,3,224,224"),
+        "dtype": box(
+            "raw type", "inferred, or int8", options=["float32", "float16", "int8", "uint8"]
+        ),
+    }
+
+
+def _section(result: Result) -> tuple[Any, Any]:
+    """One tool's verdict, then its viewer, then how to get the same result from a script."""
+    call, report, viewer = result.call, result.report, None
+    if report is None:
+        parts = [widgets.HTML(controls.sentence(f"{call.tool}: {result.problem}", problem=True))]
+    else:
+        viewer = VIEWERS[call.tool](report) if call.tool in VIEWERS else None
+        parts = [widgets.HTML(page.fragment(report, pictures=call.tool != "explain"))]
+    parts += [viewer.box] if viewer else []
+    again = f"The same in Python, and as a command:\n{call.python}\n{call.command}"
+    parts.append(widgets.HTML(controls.sentence(again)))
+    return widgets.VBox(parts, layout={"border_top": "1px solid #999", "margin": "8px 0"}), viewer

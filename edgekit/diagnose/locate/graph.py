@@ -117,6 +117,10 @@ class Graph:
         """A node's outputs that are used."""
         return [n for n in self.writes[index] if self.consumers[n] or n in self.outputs]
 
+    def live(self, nodes: list[int]) -> list[int]:
+        """Those of `nodes` that depend on the values of the model's inputs."""
+        return [index for index in nodes if not self.static.issuperset(self.writes[index])]
+
     def describe(self, index: int) -> dict[str, Any]:
         node, tensor = self.nodes[index], self.writes[index][0]
         return {"node": node.name or tensor, "op_type": node.op_type, "tensor": tensor}

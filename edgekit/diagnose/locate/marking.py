@@ -30,7 +30,10 @@ def _is_markable(baseline: Baseline, name: str, runtime: str) -> bool:
     graph, tensor = baseline.graph, baseline.values.get(name)
     op_type = graph.nodes[graph.producer[name]].op_type
     after = {graph.nodes[index].op_type for index in graph.consumers[name]}
-    if tensor is None or not tensor.size or not after or op_type in ("Identity", "Constant"):
+    if tensor is None or not tensor.size or not after or op_type == "Constant":
+        return False
+    ends = (end for index in graph.consumers[name] for end in graph.writes[index])
+    if op_type == "Identity" or ("Identity" in after and set(ends) & set(graph.outputs)):
         return False  # Marking both sides of an Identity crashes pnnx.
     if {op_type, *after}.intersection(QUANTISING):
         return False  # Left alone, a runtime computes these in integers.

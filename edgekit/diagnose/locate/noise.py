@@ -124,18 +124,26 @@ def _residual(walk: Walk, layer: Layer, step: float | None, printed: float) -> _
             step = local.signal_peak / 32  # Too few values to show their grid.
         step = min(step, local.signal_peak / 8)  # A coarser grid is itself a fault.
     if step and local.peak > 1.5 * step:
-        local = _without_saturation(walk.expected(layer.tensor), observed, step) or local
+        local = _without_saturation(walk, layer.tensor, step) or local
     return _Residual(layer, local, step + 2 * printed)
 
 
-def _without_saturation(expected: Array, observed: Array, step: float) -> Gap | None:
+def _without_saturation(walk: Walk, name: str, step: float) -> Gap | None:
+    """The difference inside the tensor's range, if a calibration could have chosen that range."""
+    observed, expected = walk.observed[name], walk.expected(name).astype(np.float32)
     low, high = float(observed.min()), float(observed.max())
     if observed.size >= 256 and high - low < 100 * step:
         return None  # Most codes are unused, so the range is not the limit.
-    inside = np.clip(expected.astype(np.float32), low, high)
-    share = np.count_nonzero(abs(expected - inside) > step) / expected.size
-    loss = gap(expected, inside).relative
-    return gap(inside, observed) if loss < (0.1 if share > 0.02 else 0.5) else None
+
+    def suits(values: Array) -> bool:
+        inside = np.clip(values, low, high)
+        share = np.count_nonzero(abs(values - inside) > step) / values.size
+        return gap(values, inside).relative < (0.1 if share > 0.02 else 0.5)
+
+    # After a fault, values may overflow a range that suits the healthy model.
+    if suits(expected) or suits(walk.baseline.values[name].astype(np.float32)):
+        return gap(np.clip(expected, low, high), observed)
+    return None
 
 
 def _beyond_noise(walk: Walk, residuals: list[_Residual], rounds_weights: bool) -> set[str]:

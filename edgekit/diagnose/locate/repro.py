@@ -52,7 +52,7 @@ def _files(fault: Fault, inquiry: Inquiry, where: Environment | None) -> dict[st
     assert piece is not None
     output = fault.tensor or next((n for n in piece.outputs if n in values), piece.outputs[0])
     expected = values.get(output, np.zeros(0)) if fault.expected is None else fault.expected
-    arrays = {f"input_{n}": tensor for n, tensor in enumerate(piece.inputs.values())}
+    arrays = {f"input{n}": tensor for n, tensor in enumerate(piece.inputs.values())}
     arrays["expected"] = expected
     limit = 0.01
     if fault.observed is not None:

@@ -94,14 +94,14 @@ def _rows(inquiry: Inquiry, layers: dict[str, Layer]) -> list[dict[str, Any]]:
     status |= {graph.producer[name]: "ok" for name in layers}
     status |= {index: "suspect" for fault in inquiry.faults for index in fault.nodes}
     status |= {f.node: f.failure.kind if f.failure else "wrong-node" for f in inquiry.faults}
+    judged_by = {fault.node: [fault.tensor] for fault in inquiry.faults}
     rows = []
-    for index in graph.used:
-        seen = [layers[name] for name in graph.writes[index] if name in layers]
-        if index in status or not graph.static.issuperset(graph.writes[index]):
-            row = graph.describe(index) | {"status": status.get(index, "unchecked")}
-            row["local_error"] = max((layer.local.relative for layer in seen), default=None)
-            row["accumulated_error"] = seen[0].accumulated if seen else None
-            rows.append(row)
+    for index in sorted({*status, *graph.live(graph.used)}):
+        seen = [layers[n] for n in graph.writes[index] + judged_by.get(index, []) if n in layers]
+        row = graph.describe(index) | {"status": status.get(index, "unchecked")}
+        row["local_error"] = max((layer.local.relative for layer in seen), default=None)
+        row["accumulated_error"] = seen[0].accumulated if seen else None
+        rows.append(row)
     return rows
 
 
@@ -130,6 +130,7 @@ def _drift(
     )
     if inquiry.precision == "float32" and ends_gelu(graph, index):
         note += ", which ends a GELU: converters replace its erf with a tanh approximation"
+        note += " (in MNN, unless given --useGeluApproximation 0)" * ("MNN" in inquiry.target)
     return [note + "."]
 
 

@@ -41,18 +41,18 @@ def is_wrong(
     difference = gap(expected, observed)
     if expected.dtype.kind != "f" or np.isinf(difference.peak):
         return difference.peak > 0
-    rough = (
-        expected.itemsize < 4
-        or len(nodes) > 8
-        or any(walk.graph.nodes[index].op_type in _APPROXIMATED for index in nodes)
-    )
+    op_types = {walk.graph.nodes[index].op_type for index in nodes}
+    is_rough = expected.itemsize < 4 or len(nodes) > 8 or op_types & _APPROXIMATED
+    tolerance = _APPROXIMATE_TOLERANCE if is_rough else TOLERANCE
     slack = printed + _CANCELLATION * _input_size(walk, nodes)
     slack += _GELU_BY_TANH * any(ends_gelu(walk.graph, index) for index in nodes)
+    if difference.rms > tolerance * difference.signal_rms + slack:
+        return True
+    if "Conv" in op_types:  # Winograd spreads the rounding of large values over their tile.
+        slack += tolerance * difference.signal_peak
     first, second = flat_pair(expected, observed)
-    allowed = (_APPROXIMATE_TOLERANCE if rough else TOLERANCE) * (
-        abs(first) + difference.signal_rms
-    )
-    return bool(np.any(abs(second - first) > allowed + slack))
+    allowed = tolerance * (abs(first) + difference.signal_rms) + slack
+    return bool(np.any(abs(second - first) > allowed))
 
 
 def _input_size(walk: Walk, nodes: list[int]) -> float:

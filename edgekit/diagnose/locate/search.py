@@ -14,7 +14,7 @@ from edgekit.diagnose.locate.faults import Fault, is_misled, value_faults
 from edgekit.diagnose.locate.layers import Walk
 from edgekit.diagnose.locate.marking import QUANTISING, marked_tensors
 from edgekit.diagnose.locate.result import Inquiry
-from edgekit.diagnose.locate.stoppers import stoppers, without
+from edgekit.diagnose.locate.stoppers import first_causes, stoppers, without
 from edgekit.diagnose.locate.trials import Bench, Trial
 from edgekit.report import Finding
 
@@ -34,16 +34,16 @@ class Search:
         remaining = plain.piece.nodes
         for _ in range(MOST_ROUNDS):
             culprits = self._stoppers(plain) if plain.failure else self._wrong_nodes(plain)
-            if not culprits:
-                return self.inquiry
-            remaining = without(self.bench, remaining, culprits)
+            remaining = without(self.bench, remaining, culprits) if culprits else []
             piece = self.bench.closed(remaining)
             if not piece.outputs:
-                return self.inquiry
+                break
             plain = self.bench.run(piece)
-        self.inquiry.notes.append(
-            f"The search stopped after {MOST_ROUNDS} rounds; more may remain."
-        )
+        else:
+            self.inquiry.notes.append(
+                f"The search stopped after {MOST_ROUNDS} rounds; more faults may remain."
+            )
+        self.inquiry.faults = first_causes(self.bench, self.inquiry.faults)
         return self.inquiry
 
     def _stoppers(self, plain: Trial) -> list[int]:

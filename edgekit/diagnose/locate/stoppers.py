@@ -22,9 +22,12 @@ def stoppers(bench: Bench, plain: Trial, failure: Failure) -> Iterator[Fault]:
     node, start = bench.first(plain, fails)
     windows = bench.windows(graph.ends(node), set(nodes), {}, whole=False)
     shown = next(filter(fails, map(bench.run, windows)), start)
-    yield Fault(node, [node], shown.piece, "proven", shown.failure)
+    needed = [node] if shown is start else graph.live(shown.piece.nodes)
+    yield Fault(node, needed or [node], shown.piece, "proven", shown.failure)
     if len(shown.piece.nodes) == 1:
-        alike = [other for other in nodes if other > node and _are_alike(graph, node, other)]
+        alike = [
+            other for other in graph.live(nodes) if other > node and _are_alike(graph, node, other)
+        ]
         for other in progress.track(alike, f"Trying each {graph.nodes[node].op_type}"):
             if fails(trial := bench.run(bench.piece([other], graph.ends(other)))):
                 yield Fault(other, [other], trial.piece, "proven", trial.failure)
@@ -32,8 +35,7 @@ def stoppers(bench: Bench, plain: Trial, failure: Failure) -> Iterator[Fault]:
 
 def _are_alike(graph: Graph, first: int, second: int) -> bool:
     one, other = graph.nodes[first], graph.nodes[second]
-    is_live = not graph.static.issuperset(graph.writes[second])
-    return is_live and (one.op_type, one.attribute) == (other.op_type, other.attribute)
+    return (one.op_type, one.attribute) == (other.op_type, other.attribute)
 
 
 def without(bench: Bench, nodes: list[int], culprits: list[int]) -> list[int]:
@@ -53,3 +55,18 @@ def without(bench: Bench, nodes: list[int], culprits: list[int]) -> list[int]:
         if any(is_awkward(name) and gone.issuperset(graph.consumers[name]) for name in inner):
             gone.add(index)
     return [index for index in nodes if index not in gone]
+
+
+def first_causes(bench: Bench, faults: list[Fault]) -> list[Fault]:
+    """Move each failure that goes away without an earlier faulty node to that node."""
+    kept: dict[tuple[int, str], Fault] = {}
+    for fault in sorted(faults, key=lambda fault: fault.node):
+        if (failure := fault.failure) and fault.piece:
+            nodes = fault.piece.nodes
+            for earlier in (node for node, _ in kept if node in nodes and node != fault.node):
+                rest = bench.closed([node for node in nodes if node != earlier])
+                if not failure.is_like(bench.run(rest).failure):
+                    fault = replace(fault, node=earlier, nodes=[earlier])
+                    break
+        kept.setdefault((fault.node, fault.failure.kind if fault.failure else ""), fault)
+    return list(kept.values())

@@ -77,7 +77,7 @@ class Bench:
         """The node with which the start of a failing model begins to fail, and that run."""
         graph = self.baseline.graph
         nodes = failing.piece.nodes
-        live = [n for n in nodes if not graph.static.issuperset(graph.ends(n))] or nodes[-1:]
+        live = graph.live(nodes) or nodes[-1:]
 
         def start_fails(count: int) -> bool:
             nonlocal failing

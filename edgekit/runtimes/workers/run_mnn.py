@@ -30,7 +30,11 @@ def narrowed(tensor: Any) -> Any:
 
 def run_session(inputs: dict[str, Any], options: dict[str, Any]) -> None:
     interpreter = MNN.Interpreter("model.mnn")
-    session = interpreter.createSession({})
+    try:
+        session = interpreter.createSession({})
+    except Exception:  # C++ gets a null session, and from it a null tensor.
+        job.tell(stage="run")
+        raise SystemExit("createSession failed") from None
     job.tell(stage="run")
     targets = interpreter.getSessionInputAll(session)
     used = {name: tensor for name, tensor in inputs.items() if name in targets}

@@ -70,7 +70,7 @@ def known_faults(channels, side):
     """
     doubled = _floats(1, 1, 2, 2)
     strided = {"auto_pad": "SAME_LOWER", "strides": [2, 2], "kernel_shape": [3, 3]}
-    dilated = {"kernel_shape": [2, 2], "strides": [1, 1], "dilations": [2, 2]}
+    dilated = {"kernel_shape": [2, 2], "dilations": [2, 2]}
     branches = {"then_branch": _branch("Abs", "t"), "else_branch": _branch("Neg", "t")}
     whole = [("Mul", ["t", _floats(100)], {}), ("Cast", ["."], {"to": 7})]
     back = [("Cast", ["."], {"to": 1})]
@@ -89,6 +89,8 @@ def known_faults(channels, side):
         "cubic Resize": ("mnn", "wrong-node", 13, [
             ("Resize", ["t", "", doubled], {"mode": "cubic", **bad})]),
         "dilated MaxPool": ("mnn", "crash", 13, [("MaxPool", ["t"], dilated | bad)]),
+        "dilated MaxPool, strided": ("mnn", "wrong-node", 13, [
+            ("MaxPool", ["t"], dilated | bad | {"strides": [1, 1]})]),
         "Pad-18 axes": ("mnn", "crash", 18, [
             ("Pad", ["t", _ints(1, 1, 1, 1), "", _ints(2, 3)], bad)]),
         "5-D Resize": ("mnn", "crash", 13, [
@@ -101,8 +103,8 @@ def known_faults(channels, side):
         "Loop": ("mnn", "null-output", 13, [
             ("Loop", [np.array(2), np.array(True), "t"], {"body": _loop_body(), **bad})]),
         "BitShift": ("mnn", "null-output", 13, [
-            whole[0], ("Cast", ["."], {"to": 12}),
-            ("BitShift", [".", np.array([1], np.uint32)], {"direction": "RIGHT", **bad}), *back]),
+            whole[0], ("Cast", ["."], {"to": 2}),
+            ("BitShift", [".", np.array([1], np.uint8)], {"direction": "RIGHT", **bad}), *back]),
         "NonZero": ("mnn", "null-output", 13, [
             ("NonZero", ["t"], bad), *back, ("ReduceMean", ["."], {}), ("Mul", [".", "t"], {})]),
         "cubic GridSample": ("ncnn", "wrong-node", 20, [

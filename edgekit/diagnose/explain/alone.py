@@ -86,7 +86,7 @@ def run(flat: Array) -> Iterator[Finding]:
     start, length = int(edges[lengths.argmax()]), int(lengths.max())
     alike = (some == some[start]).sum() - lengths[lengths == length].sum()
     repeats = max((lengths[lengths < length] - 1).sum(), alike, 1) / some.size
-    if length >= 8 and some.size * repeats ** (length - 1) < 1e-3:
+    if length >= max(8, alike) and some.size * repeats ** (length - 1) < 1e-3:
         aligned = ", aligned to its length" * (start % length == 0)
         summary = f"A run of {length} equal values ({some[start]:g}) starts at {start:,}{aligned}."
         evidence = {"start": start, "length": length, "value": float(some[start])}

@@ -14,7 +14,7 @@ from edgekit.diagnose.explain.placement import Buffer, Placement
 from edgekit.diagnose.explain.sample import scattered
 from edgekit.faults.storage import DTYPES, INTEGERS, Storage, channel_axis
 
-_BLOCKS = (4, 8, 16, 32, 64, 2)
+_BLOCKS = (4, 8, 16, 32, 64)
 _ALIGNMENTS = (2, 4, 8, 16, 32, 64, 128, 256)
 _RARITY = {"float32": 0.0, "float16": 0.5, "int8": 0.5, "uint8": 0.6, "bfloat16": 0.7}
 
@@ -57,6 +57,7 @@ class Candidates:
                     name: getattr(placement, name) for name in ("flips", "channel_order", "shifts")
                 }
                 yield replace(other, **kept)
+                yield replace(other, channel_order=placement.channel_order)
 
     def _placements(self, storage: Storage, fills: bool) -> Iterator[Placement]:
         count = self.buffer.elements(storage).size
@@ -121,6 +122,10 @@ def _dense(shape: tuple[int, ...], hint: tuple[int, ...], count: int) -> Iterato
             yield from _packed(shape, order, oddity, count)
     for mistaken, order in _mistaken_shapes(shape, hint):
         yield Placement(shape, Storage(order=order), mistaken, oddity=1.4)
+    for axis in range(1, len(shape) - 2):  # Padding after whole volumes, as in a batch.
+        rows, length = math.prod(shape[:axis]), math.prod(shape[axis:])
+        if rows > 1 and count % rows == 0 and count // rows > length:
+            yield Placement(shape, Storage(row_stride=count // rows), (rows, length), oddity=1.3)
 
 
 def _orders(shape: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...] | None, float]]:
@@ -148,7 +153,7 @@ def _packed(
             continue
         lanes, left = divmod(count, math.prod(shape) // shape[axis])
         solved = [lanes] if not left and shape[axis] < lanes < 2 * shape[axis] + 64 else []
-        for block in [*_BLOCKS, *solved]:
+        for block in [*_BLOCKS, *solved, *[2] * (axis == usual)]:
             if axis == stored[-1] and (order or block < shape[axis]) and len(shape) < 3:
                 continue
             storage = Storage(order=order, block=block, channels=None if axis == usual else axis)

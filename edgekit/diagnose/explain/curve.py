@@ -33,7 +33,7 @@ class Activation:
         if axis is not None and not self.missing:
             return softmax(expected, axis), observed
         if not self.missing:
-            return sigmoid(expected) if self.name == "sigmoid" else expected.clip(0), observed
+            return sigmoid(expected), observed
         known = expected.clip(*self.bounds)
         if axis is None:
             return logit(known) if self.name == "sigmoid" else known, observed
@@ -123,6 +123,8 @@ class Curve:
             gain, offset = self.line_at(np.ix_(*map(np.arange, values.shape)), values.dtype)
             values = (values - offset) / gain
         if activation.missing:
+            if activation.name == "relu":
+                return values.clip(0)
             forward = Activation(activation.name)
             return forward.sides(values, values, activation.axis)[0]
         if activation.name == "sigmoid":

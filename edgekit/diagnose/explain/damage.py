@@ -138,7 +138,7 @@ class Damage:
             self.left = self.left[~after]
 
     def _stale_lines(self, order: _Order) -> None:
-        if self._has("stale-lines") or self.left.size < 2:
+        if self._has("stale-lines") or self.left.size < 2 or self.fit.noise > 0.13:
             return
         curve = self.fit.curve
         positions = order.position(self.left)

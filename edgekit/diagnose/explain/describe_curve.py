@@ -63,7 +63,7 @@ def _rounds(curve: Curve, x: Array, spread: float) -> bool:
         return True
     own = 1.0 if (x == np.rint(x)).all() else find_grid(x)
     ratio = abs(own * curve.gain) / curve.step
-    return abs(ratio - 1) > (0.03 if curve.noise else 1e-4)
+    return abs(ratio - min(max(round(ratio), 1), 4)) > (0.03 if curve.noise else 1e-4)
 
 
 def _are_codes(curve: Curve, x: Array) -> bool:
@@ -189,6 +189,8 @@ def _clipping(curve: Curve) -> Finding:
     gain, offset = (median(np.asarray(figure)) for figure in (curve.gain, curve.offset))
     low, high = sorted((limit - offset) / gain for limit in curve.limits)
     evidence = {"low": low, "high": high}
+    if curve.limits == (0, math.inf) and not (curve.rescales or curve.step):
+        return _activation(Activation("relu"))
     if any(abs(abs(limit) / FP16_MAX - 1) < 1e-3 for limit in curve.limits) and curve.step != 1:
         summary = "Values stop at 65,504, the largest that half precision holds."
         return Finding("fp16-overflow", "proven", summary, evidence, FP16_FIX)

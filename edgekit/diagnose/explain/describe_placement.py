@@ -10,16 +10,21 @@ from edgekit.faults.storage import Storage, channel_axis
 from edgekit.report import Finding
 
 
-def describe_placement(placement: Placement, buffer: Buffer) -> list[Finding]:
+def describe_placement(placement: Placement, buffer: Buffer, wanted: str) -> list[Finding]:
     """In the order in which to undo them. `raw` is the buffer and `x` the tensor so far."""
-    parts = (_encoding(placement, buffer), _arrangement(placement, buffer), _moves(placement))
+    parts = (
+        _encoding(placement, buffer, wanted),
+        _arrangement(placement, buffer),
+        _moves(placement),
+    )
     return [finding for part in parts for finding in part]
 
 
-def _encoding(placement: Placement, buffer: Buffer) -> Iterator[Finding]:
+def _encoding(placement: Placement, buffer: Buffer, wanted: str) -> Iterator[Finding]:
     storage, given = placement.storage, buffer.declared
     just_bytes = given is None or (given.dtype == "uint8" and len(buffer.shape) < 2)
-    if storage.dtype not in (given and given.dtype, just_bytes and "float32"):
+    unsurprising = {wanted, "float32" if "float" in wanted else wanted} if just_bytes else set()
+    if storage.dtype not in unsurprising and storage.dtype != (given and given.dtype):
         taken = "" if given is None or just_bytes else f", but were read as {given.dtype}"
         fix = f'x = np.frombuffer(raw, "{storage.element.str}")'
         if storage.dtype == "bfloat16":
@@ -46,7 +51,7 @@ def _arrangement(placement: Placement, buffer: Buffer) -> Iterator[Finding]:
             yield padding
         if storage.block:
             yield _packing(placement, order)
-    if placement.stored_as:
+    if placement.stored_as and storage.order:
         _, rows, columns = mistaken = placement.stored_as
         summary = f"The values were transposed as if they were {rows} rows of {columns}."
         fix = f"x = x.reshape(-1, {columns}, {rows}).transpose(0, 2, 1).reshape({shape})"
@@ -107,7 +112,7 @@ def _padding(placement: Placement, buffer: Buffer) -> Finding | None:
         parts.append(f"{placement.margin:,} elements come before the first value")
         fixes.append(f"x = np.roll(x, {-placement.margin})")
         evidence["margin"] = placement.margin
-    for name, axis, stride in _strides(storage, shape):
+    for name, axis, stride in _strides(storage, placement.stored_as or shape):
         used = placement.steps[axis] * _length(placement, axis)
         parts.append(f"each {name} of {used:,} elements is padded to {stride:,}")
         fixes.append(f"x = x.reshape(-1, {stride})[:, :{used}]")
@@ -124,7 +129,7 @@ def _strides(storage: Storage, shape: tuple[int, ...]) -> list[tuple[str, int, i
 
 def _length(placement: Placement, axis: int) -> int:
     block = placement.storage.block if axis == placement.channel_axis else 0
-    return -(-placement.shape[axis] // (block or 1))
+    return -(-(placement.stored_as or placement.shape)[axis] // (block or 1))
 
 
 def _moves(placement: Placement) -> Iterator[Finding]:

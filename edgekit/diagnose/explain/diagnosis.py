@@ -13,7 +13,8 @@ from edgekit.diagnose.explain.damage import Damage
 from edgekit.diagnose.explain.describe_curve import describe_curve
 from edgekit.diagnose.explain.describe_placement import describe_placement
 from edgekit.diagnose.explain.placement import Buffer, pair
-from edgekit.diagnose.explain.sample import Sample, middle_tile
+from edgekit.diagnose.explain.points import Points
+from edgekit.diagnose.explain.sample import Sample, middle_tile, tile_shape
 from edgekit.diagnose.explain.score import Fit
 from edgekit.diagnose.explain.search import Search
 from edgekit.diagnose.explain.verify import Outcome, run_start, verify
@@ -23,6 +24,7 @@ from edgekit.report import Certainty, Finding
 _LITTLE_NOISE = 0.13
 """The share of the spread up to which any residue counts as a device's noise."""
 _PROOF_NATS = 50
+_ABOUT_VALUES = ("normalisation", "activation", "saturation", "stale-lines")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +41,16 @@ class Diagnosis:
         return not (self.fit.curve.noise or self.damage.left.size)
 
     def causes(self, fit: Fit) -> list[Finding]:
-        return describe_placement(fit.placement, self.buffer) + describe_curve(self.sample, fit)
+        return describe_placement(
+            fit.placement, self.buffer, self.sample.values.dtype.name
+        ) + describe_curve(self.sample, fit)
 
     def findings(self) -> tuple[list[Finding], list[str]]:
         """The findings at the certainty that they have earned, and the reasons for any doubt."""
         causes, doubts = self.causes(self.fit), []
         ceiling: Certainty = "proven" if self.exact else "likely"
+        if self.outcome.shifted_out > 0.2 * self.sample.values.size:
+            ceiling = "likely"
         if self.fit.evidence < _PROOF_NATS or self.sample.flat.size < 8:
             ceiling = "likely" if self.fit.evidence > _PROOF_NATS / 2 else "possible"
             doubts.append("There are too few distinct values to rule out a coincidence.")
@@ -56,6 +62,9 @@ class Diagnosis:
                 instead = [f.summary for f in other if _claim(f) not in map(_claim, causes)]
                 doubts += [f"The same values would also follow from: {s}" for s in instead]
         found = [_at_most(finding, ceiling) for finding in causes + self.damage.findings]
+        if _is_bent(self.sample, self.buffer, self.fit):
+            found = [finding for finding in found if finding.kind not in _ABOUT_VALUES]
+            return found, ["The observed values follow a curve that is not in the catalogue."]
         return found, list(dict.fromkeys(doubts))[:3] if found else []
 
 
@@ -138,15 +147,29 @@ def _believable(sample: Sample, buffer: Buffer, fit: Fit) -> bool:
 
 def _is_white(sample: Sample, buffer: Buffer, fit: Fit) -> bool:
     """Whether the residue is unrelated from one value to the next, in a tensor big enough to tell."""
-    if fit.curve.activation.axis is not None or fit.evidence < 150:
+    if fit.curve.activation.axis is not None or fit.evidence < 150 or fit.placement.complexity > 3:
         return False
-    pairs = pair(sample, buffer, fit.placement, middle_tile(sample.shape, 2**14))
+    pairs = pair(
+        sample, buffer, fit.placement, middle_tile(sample.shape, tile_shape(sample.shape, 2**14))
+    )
     reach = 3 * fit.curve.noise
     residue = np.nan_to_num(np.subtract(*fit.curve.compare(pairs, None))).clip(-reach, reach)
     residue = (residue / reach).squeeze()
     lines = [np.moveaxis(residue, axis, 0) for axis in range(residue.ndim)]
     likeness = max(abs(float((line[1:] * line[:-1]).mean())) for line in lines)
     return likeness < (0.1 + 3 / math.sqrt(residue.size)) * float((residue**2).mean())
+
+
+def _is_bent(sample: Sample, buffer: Buffer, fit: Fit) -> bool:
+    """Whether the residue depends on the value, which noise would not."""
+    if fit.noise < 0.004:
+        return False
+    points = Points(sample, buffer, fit.placement, fit.curve.activation)
+    predicted, observed = points.compare(fit.curve)
+    near = points.usable & (predicted > fit.curve.limits[0]) & (predicted < fit.curve.limits[1])
+    signs = np.sign(observed - predicted)[near][np.argsort(predicted[near], kind="stable")]
+    bins = signs[signs.size % 16 :].reshape(16, -1)
+    return signs.size > 320 and float(np.sort(bins.mean(1))[[2, -3]] @ [-1, 1]) > 1.0
 
 
 def _may_be_clipping(diagnosis: Diagnosis) -> bool:

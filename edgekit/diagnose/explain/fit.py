@@ -30,23 +30,22 @@ class Fitter:
         plain = self._points(Activation())
         fits: list[Fit] = []
         for fit in self._curves(plain, fits):
-            if fit.perfect:
+            if fit.perfect and (fit.curve.step or not fit.curve.rescales):
                 return fit
             fits.append(fit)
         return min(fits, key=lambda fit: fit.cost)
 
     def _curves(self, plain: Points, fits: list[Fit]) -> Iterator[Fit]:
         yield score(plain, Curve())
-        if fits[0].cost < -7:
+        if fits[0].cost < -7 and fits[0].lost + fits[0].outliers < 0.02:
             return
         line = score(plain, _line(plain))
         if plain.integer or _matters(plain, line, fits[0]):
             yield line
-        if min(fit.cost for fit in fits) > -6:
-            for activation in self._activations(plain):
-                yield from self._activated(self._points(activation))
+        for activation in self._activations(plain):
+            yield from self._activated(self._points(activation))
         simpler = min(fits[:2], key=lambda fit: fit.cost)
-        for axis in self._uneven_axes(plain, line):
+        for axis in self._uneven_axes(plain, line) if not line.perfect else ():
             each = score(plain, self._line_each(axis, plain, Curve()))
             if each.curve.clips:
                 each = score(plain, self._line_each(axis, plain, each.curve))
@@ -72,8 +71,6 @@ class Fitter:
         if points.likeness > 0.4:
             yield Activation("sigmoid")
             yield from [Activation("sigmoid", True, None, resolution)] * bool(probable)
-        if x.min() < 0 < x.max() and not points.integer and y.min() == 0:
-            yield Activation("relu")
         if x.min() == 0 and (x == 0).mean() > 0.02 and np.ptp(y[x == 0]) > 0.3 * y.std():
             yield Activation("relu", True)
         for axis, length in enumerate(self.sample.shape):
@@ -110,9 +107,7 @@ class Fitter:
         x, y = lines.expected, lines.observed
         (low, high), reach = earlier.limits, 4 * earlier.noise + earlier.absolute
         free = (y > low + reach) & (y < high - reach) & ~np.isin(y, points.plateaus)
-        free &= ~self.placement.wrapped(
-            lines.places, self.buffer.elements(self.placement.storage).size
-        )
+        free &= ~self.placement.wrapped(lines.places)
         gain, offset = fit_lines(x, np.where(free, y, np.nan))
         unknown = ~np.isfinite(gain + offset)
         if unknown.all():

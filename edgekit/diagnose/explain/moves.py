@@ -9,7 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from edgekit.diagnose.explain.placement import Buffer, Placement, pair
-from edgekit.diagnose.explain.sample import Array, Sample, median, middle_tile, scattered
+from edgekit.diagnose.explain.sample import (
+    Array,
+    Sample,
+    median,
+    middle_tile,
+    scattered,
+    tile_shape,
+)
 
 _COLOURS = 4
 _WINDOW = 2**14
@@ -29,10 +36,13 @@ def neighbours(placement: Placement, spare: int) -> Iterator[Placement]:
     """`spare` is the number of elements by which the buffer is longer than the placement."""
     yield from mirrored(placement)
     yield from _recoloured(placement)
+    if placement.margin or placement.offset:
+        late = replace(placement, margin=0, offset=placement.margin + placement.offset)
+        yield _shifted(replace(late, offset=0), late.offset_as_shifts)
     if placement.margin:
         return
     shifts = placement.shifts or (0,) * len(placement.shape)
-    for axis in _shiftable_axes(placement):
+    for axis in _shiftable_axes(placement) if not placement.offset else ():
         for steps in (0, shifts[axis] - 1, shifts[axis] + 1):
             yield _shifted(placement, (*shifts[:axis], steps, *shifts[axis + 1 :]))
     for step in {
@@ -44,15 +54,20 @@ def neighbours(placement: Placement, spare: int) -> Iterator[Placement]:
         16,
         *(step for step in placement.steps if 2 * step < placement.extent),
     }:
-        yield from (replace(placement, offset=placement.offset + s) for s in (step, -step))
-    yield from (replace(placement, offset=offset) for offset in (0, max(spare, 0)))
+        yield from (
+            replace(placement, shifts=(), offset=placement.offset + s) for s in (step, -step)
+        )
+    yield from (replace(placement, shifts=(), offset=offset) for offset in (0, max(spare, 0)))
     yield from _as_offsets(placement)
 
 
 def aligned(sample: Sample, buffer: Buffer, placement: Placement) -> Iterator[Placement]:
     """`placement` with the shift at which a window of the two tensors correlates best."""
     placement = replace(placement, shifts=(), offset=0)
-    window = middle_tile(sample.shape, _WINDOW)
+    box, axis = list(sample.shape), placement.channel_axis
+    if _has_channels(placement):  # A few channels are enough, and leave room for long shifts.
+        box[axis] = min(box[axis], max(_COLOURS, _WINDOW * box[axis] // sample.values.size))
+    window = middle_tile(sample.shape, tile_shape(tuple(box), _WINDOW))
     if buffer.trusted < 0.7 * buffer.raw.size:
         window = tuple(slice(0, cut.stop - cut.start) for cut in window)
     pairs = pair(sample, buffer, placement, window)

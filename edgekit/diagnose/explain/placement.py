@@ -96,16 +96,28 @@ class Placement:
                 index = index + (place if step == 1 else place * step)
         return np.asarray(index % max(count, self.extent) if self.offset else index)
 
-    def wrapped(self, places: Places, count: int) -> Array:
+    @property
+    def offset_as_shifts(self) -> tuple[int, ...]:
+        """The shifts along axes that differ from the offset only at the edges."""
+        shifts, left = [0] * len(self.shape), self.offset
+        for axis in (
+            sorted(range(len(shifts)), key=lambda axis: -self.steps[axis])
+            if not self.stored_as
+            else ()
+        ):
+            if self.shape[axis] > 4:
+                shifts[axis] = round(left / self.steps[axis])
+                left -= shifts[axis] * self.steps[axis]
+        return tuple(shifts)
+
+    def wrapped(self, places: Places) -> Array:
         """Which places a shift pushed over an edge. They may be lost rather than wrapped round."""
         over = np.zeros(np.broadcast(*places).shape, bool)
-        for axis, steps in enumerate(self.shifts):
-            length = self.shape[axis]
-            moved = (length - 1 - places[axis] if axis in self.flips else places[axis]) + steps
-            over |= (moved < 0) | (moved >= length)
-        if self.offset:
-            before = self.index(places, count) - self.offset
-            over |= (before < 0) | (before >= max(count, self.extent))
+        for axis, steps in enumerate(self.offset_as_shifts if self.offset else self.shifts):
+            if steps:
+                length = self.shape[axis]
+                moved = (length - 1 - places[axis] if axis in self.flips else places[axis]) + steps
+                over |= (moved < 0) | (moved >= length)
         return over
 
 

@@ -31,9 +31,7 @@ class Points:
         x, y = activation.sides(self.pairs.expected, self.pairs.observed, self.axis)
         self._chosen = slice(None) if along is None else informative(x.ravel())
         self.x, self.y = self._pick(x), self._pick(y)
-        self._wrapped = placement.wrapped(
-            self.pairs.places, buffer.elements(placement.storage).size
-        )
+        self._wrapped = placement.wrapped(self.pairs.places)
         self.absent = np.False_ if self.pairs.absent is None else self._pick(self.pairs.absent)
         self.readings = 1 + (activation.missing and along is not None)
         """How many rounded values go into one `y`."""

@@ -138,8 +138,7 @@ def tiles(shape: tuple[int, ...], whole: int | None = None) -> Iterator[Tile]:
     return progress.track(list(itertools.product(*cuts)), "Reading blocks")
 
 
-def middle_tile(shape: tuple[int, ...], size: int) -> Tile:
-    box = tile_shape(shape, size)
+def middle_tile(shape: tuple[int, ...], box: list[int]) -> Tile:
     return tuple(slice((n - m) // 2, (n + m) // 2) for n, m in zip(shape, box, strict=True))
 
 

@@ -29,7 +29,8 @@ class Fit:
     spread: float = 1.0
     outliers: float = 1.0
     lost: float = 0.0
-    """The share of values that are absent, or that a constant has replaced."""
+    """The share of values that a constant or a shift has replaced."""
+    absent: bool = False
     evidence: float = 0.0
     """Nats by which the hypothesis beats chance."""
 
@@ -64,6 +65,8 @@ def score(points: Points, curve: Curve) -> Fit:
         if not (counted := counted & free).any():
             return Fit(points.placement, curve, spread=spread)
         noisy = _noisy(curve, predicted, observed, rounding, counted)
+    if curve.clips and noisy.noise > 0.2 * spread:
+        return Fit(points.placement, curve, spread=spread)
     if not noisy.noise and (quiet := points.usable & ~telling).mean() > 0.3:
         noisy = _noisy(curve, predicted, observed, rounding, quiet)
     error = predicted - observed
@@ -74,7 +77,7 @@ def score(points: Points, curve: Curve) -> Fit:
         error -= predicted * np.clip(bias, 0, points.precision / 2)
 
     size, lost = int(counted.sum()), (wrong & telling & ~counted).sum() + 0.2 * clipped
-    sizes = np.hypot(error[counted], rounding[counted] / 10).clip(1e-4 * spread, 3 * spread)
+    sizes = np.abs(error[counted]).clip(1e-4 * spread, 3 * spread)
     saved = 0.6 - float(np.log((sizes + median(sizes)) / spread).mean())
     saved -= _OUTLIER_NATS * float(wrong[counted].mean())
     saved *= max(0.0, 1 - _freedom(points, curve) / size)
@@ -84,7 +87,9 @@ def score(points: Points, curve: Curve) -> Fit:
     outliers, gone = (
         float((wrong & part).mean()) for part in (points.usable, ~points.usable & ~points.absent)
     )
-    return Fit(points.placement, noisy, cost, spread, outliers, gone, evidence)
+    return Fit(
+        points.placement, noisy, cost, spread, outliers, gone, bool(points.absent.any()), evidence
+    )
 
 
 def _rounded(
@@ -114,7 +119,7 @@ def _noisy(curve: Curve, predicted: Array, observed: Array, rounding: Array, amo
     )
     noise = 1.48 * median(error)
     near_misses = (error > rounding) & (error <= 3 * rounding + 3 * noise)
-    if near_misses.mean() < 0.02 and (error <= rounding).mean() > 0.5:
+    if near_misses.sum() < 3 + 0.004 * error.size and (error <= rounding).mean() > 0.5:
         return curve
     curve = replace(curve, noise=noise or median(rounding))
     if error.size < 64:
@@ -131,7 +136,8 @@ def _noisy(curve: Curve, predicted: Array, observed: Array, rounding: Array, amo
 def _limits(
     points: Points, curve: Curve, predicted: Array, observed: Array, rounding: Array
 ) -> tuple[float, float]:
-    reach, needed = rounding + 3 * curve.deviation(observed), 3 if curve.noise else 1
+    modest = replace(curve, noise_share=min(curve.noise_share, 0.03))  # Clipping inflates it.
+    reach, needed = rounding + 3 * modest.deviation(observed), 3 if curve.noise else 1
     limits = []
     for sign in (-1, 1):
         x, y = sign * predicted, sign * observed

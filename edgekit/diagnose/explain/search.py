@@ -13,6 +13,7 @@ from edgekit.diagnose.explain.placement import Buffer, Placement
 from edgekit.diagnose.explain.ranking import rank
 from edgekit.diagnose.explain.sample import Sample
 from edgekit.diagnose.explain.score import Fit
+from edgekit.faults.storage import INTEGERS
 
 _FEW, _MANY = 256, 1024
 """Places used to rank candidates, and to rank near neighbours."""
@@ -40,7 +41,7 @@ class Search:
             self._try(ranked)
             if thorough and not self.settled():
                 self._try(rank(self.sample, self.buffer, self._moved(ranked), _FEW))
-            if self.settled():
+            if self.settled() and not self.best.absent:  # What seems absent may be elsewhere.
                 break
         return self.best
 
@@ -52,7 +53,9 @@ class Search:
         return whole and close and best.evidence > 40
 
     def _finished(self) -> bool:
-        return self.settled() and self.best.noise < 0.04 and self.best.outliers < 0.01
+        best = self.best
+        simple = best.curve.axis is None and not best.absent
+        return simple and self.settled() and best.noise < 0.04 and best.outliers < 0.01
 
     def fit(self, placement: Placement) -> Fit:
         if placement not in self.fits:
@@ -68,14 +71,15 @@ class Search:
             if fit.perfect and not here.moves and _is_plain(fit):
                 break
             near = [here, *moves.neighbours(here, self._spare(here))]
+            aligned = []
             if fit.outliers > 0.005 or fit.lost or fit.noise > 0.04 or not _is_plain(fit):
-                near += moves.aligned(self.sample, self.buffer, here)
+                near += (aligned := list(moves.aligned(self.sample, self.buffer, here)))
             if fit.outliers > 0.005 or fit.noise > 0.1:
                 near += moves.matched(self.sample, self.buffer, here)
             ranked = rank(self.sample, self.buffer, near, _MANY, least=0.9)[:4]
             # What ranks just below the present placement can still win, by a simpler curve.
             ranked = ranked[: ranked.index(here) + 2] if here in ranked else ranked
-            fit = min([fit, *map(self.fit, ranked)], key=lambda fit: fit.cost)
+            fit = min([fit, *map(self.fit, ranked + aligned[:1])], key=lambda fit: fit.cost)
         return fit
 
     def _try(self, ranked: list[Placement]) -> None:
@@ -110,11 +114,16 @@ class Search:
         fills = self._spare(ranked[0]) == 0
         for placement in [*ranked[:8], *simplest[: 100 if fills else 16]]:
             yield from moves.mirrored(placement)
-        for placement in dict.fromkeys([*ranked[:3], *simplest[:5]] if fills else ranked[:1]):
+        floats = [p for p in simplest if p.storage.dtype not in INTEGERS][:2]
+        for placement in dict.fromkeys(
+            [*ranked[:3], *simplest[:4], *floats] if fills else floats[:1]
+        ):
             for flipped in moves.mirrored(placement):
                 if len(flipped.channel_order) not in (3, 4):
                     yield from moves.aligned(self.sample, self.buffer, flipped)
             yield from moves.matched(self.sample, self.buffer, placement)
+        for placement in [ranked[0], *simplest[: 24 if fills else 3]]:
+            yield from moves.aligned(self.sample, self.buffer, placement)
 
     def _spare(self, placement: Placement) -> int:
         return self.buffer.elements(placement.storage).size - placement.extent

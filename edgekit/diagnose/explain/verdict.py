@@ -140,7 +140,7 @@ def _explained(diagnosis: Diagnosis, inputs: Inputs) -> Explanation:
 def _storage(diagnosis: Diagnosis, findings: list[Finding]) -> Storage:
     storage = diagnosis.fit.placement.storage
     if diagnosis.fit.placement.stored_as:
-        storage = replace(storage, order=None)
+        storage = Storage(storage.dtype, storage.big_endian)
     for evidence in (f.evidence for f in findings if f.kind == "quantisation"):
         if "dtype" in evidence and "axis" not in evidence:
             return replace(storage, scale=evidence["scale"], zero_point=evidence["zero_point"])

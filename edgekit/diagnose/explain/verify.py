@@ -86,7 +86,7 @@ def _unexcused(
         size *= 1 + NOISE_REACH * (fit.curve.noise_share + fit.curve.noise / FP16_MAX)
         outcome.overflowed += excuse(~np.isfinite(observed) & (size > FP16_MAX))
     if placement.shifts or placement.offset:
-        outcome.shifted_out += excuse(placement.wrapped(pairs.places, count))
+        outcome.shifted_out += excuse(placement.wrapped(pairs.places))
     if outcome.tail_start < count:
         outcome.in_tail += excuse(placement.index(pairs.places, count) >= outcome.tail_start)
     return wrong

@@ -1,14 +1,41 @@
-"""The drill's answer sheet."""
+"""The drill's answer sheet, and a first look at a ticket's evidence."""
 
 from typing import Any
 
 import ipywidgets as widgets
+import numpy as np
 
 from edgekit.cases.drill import Ticket
 from edgekit.cases.drill.ticket import PENALTY
-from edgekit.report import InputError
+from edgekit.report import Images, InputError
 from edgekit.ui import controls
 from edgekit.ui.panel import live_or_still
+from edgekit.ui.pictures import ImagesScene
+
+
+def first_look(ticket: Ticket) -> ImagesScene:
+    """The first plane of each array in the evidence. Bytes are left for the learner to decode."""
+    evidence = ticket.evidence
+    named = {
+        "expected": evidence.expected,
+        "observed": evidence.observed,
+        **(evidence.inputs or {}),
+    }
+    arrays = {name: item for name, item in named.items() if isinstance(item, np.ndarray)}
+    return ImagesScene(Images({name: a[(0,) * (a.ndim - 2)] for name, a in arrays.items()}))
+
+
+def describe(item: Any) -> str:
+    if isinstance(item, np.ndarray):
+        return f"{item.dtype} {item.shape}, from {item.min():.4g} to {item.max():.4g}"
+    if isinstance(item, bytes):
+        return f"{len(item):,} bytes, starting {item[:24].hex(' ')}"
+    if isinstance(item, dict):
+        return "; ".join(f"{name} is {describe(tensor)}" for name, tensor in item.items())
+    if isinstance(item, str):
+        return f"\n{item}"
+    operators = ", ".join(node.op_type for node in item.graph.node)
+    return f"opset {item.opset_import[0].version}: {operators}"
 
 
 class AnswerSheet:

@@ -15,12 +15,12 @@ _MOST_POINTS = 4000
 _LOOKS = [(style.RIGHT, "-", "o"), (style.WRONG, "--", "s"), (style.DEVICE, ":", "^")]
 
 
-def thinned(plane: NDArray[Any], most: int = _MOST_PIXELS) -> NDArray[Any]:
+def _thinned(plane: NDArray[Any], most: int = _MOST_PIXELS) -> NDArray[Any]:
     """Every nth row and column, as a view."""
     return plane[:: -(-plane.shape[0] // most), :: -(-plane.shape[1] // most)]
 
 
-class _Images(Scene[Images]):
+class ImagesScene(Scene[Images]):
     def build(self) -> None:
         """The number of axes depends on the picture."""
 
@@ -30,7 +30,7 @@ class _Images(Scene[Images]):
             height, width = plane.shape[:2]
             is_error = any(word in title.lower() for word in ("error", "differ"))
             image = axes.imshow(
-                np.asarray(thinned(plane), np.float64),
+                np.asarray(_thinned(plane), np.float64),
                 cmap=style.ERROR_MAP if is_error else style.PICTURE_MAP,
                 extent=(0, width, height, 0),
                 aspect="equal" if 1 / 3 < width / height < 3 else "auto",
@@ -44,7 +44,7 @@ class _Images(Scene[Images]):
         return ", ".join(picture.panels)
 
 
-class _Curves(Scene[Curves]):
+class CurvesScene(Scene[Curves]):
     def build(self) -> None:
         self.axes = self.figure.subplots()
 
@@ -85,5 +85,5 @@ def drawn(picture: Picture) -> tuple[bytes, str]:
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         # Names in a script that the font lacks, or nothing positive on a logarithmic axis.
         warnings.simplefilter("ignore", UserWarning)
-        scene = _Images(picture) if isinstance(picture, Images) else _Curves(picture)
+        scene = ImagesScene(picture) if isinstance(picture, Images) else CurvesScene(picture)
         return scene.png(), scene.caption

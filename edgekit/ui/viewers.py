@@ -48,11 +48,9 @@ def _pairs(arrays: Callable[[Any], tuple[Any, Any]]) -> Callable[..., Pair]:
 def layer_view(location: Any) -> Panel | None:
     faulty = {finding.evidence.get("tensor") for finding in location.findings}
     options = {
-        f"{'✗' if row['tensor'] in faulty else '  '} {number}  {row['op_type']}  {row['tensor']}": row[
-            "tensor"
-        ]
+        f"{number}  {row['op_type']}  {name}{'  ✗' * (name in faulty)}": name
         for number, row in enumerate(location.rows)
-        if row["tensor"] in location.pairs
+        if (name := row["tensor"]) in location.pairs
     }
     if not options:
         return None

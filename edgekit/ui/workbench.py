@@ -36,7 +36,7 @@ class Workbench:
         self._cancelled = Event()
 
         self.paste = widgets.Textarea(
-            placeholder="Paste a log, numbers, a param or a config. Or type paths, one on each line.",
+            placeholder="Paste a log, numbers, a param or a config. Or type paths, one a line.",
             rows=4,
             layout=_WIDE,
         )

@@ -50,7 +50,7 @@ def _on_mnn(operator: str, size: int) -> Puzzle:
     trouble = "the app crashes" if reported.mask is None else "the mask is slightly off"
     return Puzzle(
         f"A segmentation model converts to MNN, but {trouble}. You have the ONNX `model`, its "
-        "`inputs`, the `expected` mask, the `log` and, if the app got that far, the `observed` mask.",
+        "`inputs`, the `expected` mask, the `log` and any `observed` mask.",
         Evidence(
             reported.expected.copy(),
             None if reported.mask is None else reported.mask.copy(),

@@ -37,14 +37,15 @@ _CLASHES = [("frozen", "lag"), ("frozen", "stale-lines")]
 
 
 def _board(chance: Random) -> incoherence.Settings:
-    """One on which a missing sync damages a few frames, each only in part."""
+    """One on which a missing sync damages a few frames, one as no torn frame could be."""
     while True:
         line_bytes, seed = chance.choice([32, 64, 128]), chance.randrange(2**31)
         board = incoherence.Settings(pressure_kb=56, line_bytes=line_bytes, seed=seed)
         bad = np.flatnonzero(incoherence.bad_frames(board, _FRAMES))
         if len(bad) >= 3 and bad[-1] < _FRAMES - 3 and np.diff(bad).min() > 3:
             damaged = (incoherence.run_frames(board, range(n - 1, n + 1))[1] for n in bad)
-            if sum(frame.wrong.mean() < 0.8 for frame in damaged) >= 2:
+            lines = (frame.wrong.reshape(-1, line_bytes).any(axis=1) for frame in damaged)
+            if any(np.count_nonzero(np.diff(stale)) > 1 for stale in lines):
                 return board
 
 

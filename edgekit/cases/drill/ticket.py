@@ -38,7 +38,7 @@ class Ticket:
         self.wrong_answers = 0
         self.solved = self.closed = False
         # In a closure, so that printing or browsing the ticket cannot spoil it.
-        self._puzzle = lambda: puzzle
+        self._puzzle: Callable[[], Puzzle] = lambda: puzzle
 
     @property
     def points(self) -> int:

@@ -66,7 +66,7 @@ def plan(items: Sequence[Item], runtime: str = "", shape: str = "", dtype: str =
     raw = {"shape": shape, "dtype": dtype}
     calls = [Call("triage", [log]) for log in every(Role.LOG)]
     if frames := only(Role.FRAMES):
-        options = {"expected": expected, "inputs": only(Role.INPUT), **raw}
+        options: dict[str, Any] = {"expected": expected, "inputs": only(Role.INPUT), **raw}
         calls.append(Call("audit", [frames], options))
     if replays := model and observed and (inputs or image):
         options = {"inputs": inputs or [image], "observed": observed, "dtype": dtype}
@@ -100,8 +100,8 @@ def carry_out(calls: Sequence[Call]) -> list[Result]:
             results.append(result)
         elif result.report and result.report.verdict == "fault":
             results.insert(-1, result)
-    order = ["fault", None, "unexplained", "clean"]
-    return sorted(results, key=lambda result: order.index(result.report and result.report.verdict))
+    order = ["fault", "refused", "unexplained", "clean"]
+    return sorted(results, key=lambda r: order.index(r.report.verdict if r.report else "refused"))
 
 
 def _could_be_a_run(explanation: Report | None) -> bool:

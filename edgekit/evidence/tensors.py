@@ -23,7 +23,7 @@ __all__ = ["Tensor", "load", "read", "read_all"]
 MOST_PASTED_CHARACTERS = 2**27
 _TEXT = (".txt", ".log", ".csv", ".tsv", ".md")
 _RAW = (".bin", ".raw", ".y", ".rgb", ".yuv")
-_FILE_AND_NAME = re.compile(r"(?i)(.+?\.(?:npz|json|txt|log)):(\S.*)")
+_FILE_AND_NAME = re.compile(r"(?i)(.+?\.(?:npz|json|txt|log|[ct]sv|md)):(\S.*)")
 _PRINTED_FLOATS = re.compile(rb"(?:\d\.\d++(?:e[-+]\d+)?[,\s]++-?\d*){2}")
 
 
@@ -172,6 +172,9 @@ def _file_and_name(source: str) -> tuple[str, str | None]:
 def _pick(tensors: dict[str, Tensor], name: str | None) -> Tensor:
     if name in tensors:
         return tensors[name]
+    for number, tensor in enumerate(tensors.values(), 1):
+        if str(name) == str(number):
+            return tensor
     names = brief([f"{key!r} {tensor.values.shape}" for key, tensor in tensors.items()], 6)
     if name is not None:
         raise InputError(f"there is no tensor {name!r}, only {names}")

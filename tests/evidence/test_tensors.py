@@ -151,3 +151,8 @@ def test_damaged_files_are_read_or_refused(tmp_path_factory, name, at, noise, cu
         assert load(path).dtype.kind in "biuf"
     except InputError as error:
         assert name in str(error)
+
+
+def test_one_of_several_is_picked_by_its_place(tmp_path):
+    (tmp_path / "both.txt").write_text("good: 1 2 3\nbad: 4 5 6")
+    assert load(f"{tmp_path / 'both.txt'}:2").tolist() == [4, 5, 6]

@@ -41,7 +41,7 @@ def pnnx_program() -> Path:
 
 
 def pnnx_arguments(inputs: Tensors) -> list[str]:
-    """pnnx makes up values for an input shape, so indices must be given as the files they are in."""
+    """pnnx makes up values for an input shape, so indices are given as files instead."""
     arguments = ["model.onnx", "ncnnparam=model.param", "ncnnbin=model.bin", "fp16=0"]
     if any(tensor.dtype != "float32" for tensor in inputs.values()):
         return [*arguments, "input=" + ",".join(f"input{n}.npy" for n in range(len(inputs)))]

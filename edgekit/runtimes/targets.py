@@ -13,7 +13,7 @@ from edgekit.runtimes.environments import Environment, MissingRuntime
 _COMPLAINT = re.compile(
     r"error|not support|unsupport|not exist|fail|can't|cannot|^todo |^ignore ", re.IGNORECASE
 )
-_TRACEBACK = re.compile(r'Traceback \(most recent call last\):\n  File ".*workers.run_\w+\.py"')
+_TRACEBACK = re.compile(r'File ".*workers.run_\w+\.py"')
 _TOO_NEW = re.compile(r"Unsupported model IR|under development|Unsupport onnx opset")
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
@@ -73,4 +73,5 @@ def last_line(log: str) -> str:
 
 def _complaints(log: str) -> str:
     lines = (line.strip()[-400:] for line in _COLOURS.sub("", log).splitlines())
-    return " | ".join(list(dict.fromkeys(filter(_COMPLAINT.search, lines)))[:3])
+    said = (line for line in lines if _COMPLAINT.search(line) and not line.startswith("File "))
+    return " | ".join(list(dict.fromkeys(said))[:3])

@@ -46,7 +46,7 @@ def dumped_inputs(graph: Graph, dumps: Dumps) -> Arrays:
 def inspect(baseline: Baseline, dumps: Dumps, unknown: set[str]) -> Inquiry:
     """`unknown` names the inputs that were neither given nor dumped."""
     graph, decoder = baseline.graph, Decoder(dumps)
-    inquiry = Inquiry(baseline, "the dumps")
+    inquiry = Inquiry(baseline, "the board")
     walk = Walk(baseline, dumps.files, decoder.read, unknown, decoder.fitted)
     for name in graph.inputs:
         if name in dumps.files and name not in unknown:

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgekit.diagnose.locate.gap import Array, conformed
+from edgekit.diagnose.locate.gap import Array, conformed, sample
 from edgekit.evidence.dumps import Dumps
 from edgekit.evidence.tensors import Tensor
 from edgekit.faults.storage import Storage
 from edgekit.report import InputError
 
-_SAMPLE = 4096
+_FITTED_VALUES = 65_536
 _EVIDENT, _CONVINCING = 0.9, 0.5
 _BY_WIDTH = {1: ("int8", "uint8"), 2: ("float16", "int16", "bfloat16"), 4: ("float32",)}
 
@@ -115,17 +115,13 @@ def _scored(
         read = storage.unpack(values, shape).reshape(expected.shape)
     except (InputError, IndexError):
         return None
-    step = expected.size // _SAMPLE | 1
-    correlation = (
-        np.corrcoef(expected.flat[::step], read.flat[::step])[0, 1] if read.size > 1 else 0
-    )
+    correlation = np.corrcoef(sample(expected), sample(read))[0, 1] if read.size > 1 else 0
     return float(np.nan_to_num(correlation)), storage, read
 
 
 def _dequantised(codes: Array, expected: Array) -> Array:
     """Codes on the scale that brings them nearest to `expected`, ignoring any that saturate."""
-    step = codes.size // (16 * _SAMPLE) | 1
-    x, y = codes.flat[::step].astype(float), expected.flat[::step].astype(float)
+    x, y = (sample(tensor, _FITTED_VALUES).astype(float) for tensor in (codes, expected))
     limits = np.iinfo(codes.dtype)
     inside = (x > limits.min) & (x < limits.max) & np.isfinite(y) & (y != 0)
     if inside.sum() >= 8 and np.ptp(x[inside]):

@@ -39,6 +39,11 @@ def peak(values: Array) -> float:
     return max(float(values.max(initial=0)), -float(values.min(initial=0)))
 
 
+def sample(tensor: Array, count: int = 4096) -> Array:
+    """Evenly spaced values. The stride is odd, so that it does not keep to one column."""
+    return np.asarray(tensor.flat[:: tensor.size // count | 1])
+
+
 def _sizes(values: Array) -> tuple[float, float]:
     largest = peak(values)
     if not math.isfinite(largest):

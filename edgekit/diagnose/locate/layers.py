@@ -46,7 +46,7 @@ class Walk:
         self.changed: Arrays = {}
         """The target's tensors, shown or recomputed, where they differ from the baseline."""
         self._shown, self._read, self._lost = shown, read, set(unknown)
-        self._fitted, self._has_baseline = fitted, not unknown
+        self.fitted, self._has_baseline = fitted, not unknown
         self._settled = set(self.graph.inputs)
         self._folded: dict[str, str] = {}
 
@@ -98,7 +98,7 @@ class Walk:
                 observed = None
             else:
                 self._add_layer(name, expected, observed, local)
-        elif name in self._fitted:
+        elif name in self.fitted:
             observed = None
         if observed is not None:
             self.give(name, observed)

@@ -12,13 +12,13 @@ import numpy as np
 import onnx
 
 from edgekit.diagnose.locate import rounding
-from edgekit.diagnose.locate.gap import Array, Gap, gap, peak
+from edgekit.diagnose.locate.gap import Array, Gap, gap, peak, sample
 from edgekit.diagnose.locate.graph import Graph
 from edgekit.diagnose.locate.layers import Layer, Walk
+from edgekit.diagnose.locate.residual import LEAST_NOISE, Residual, grid_step, residual
 
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU")
-_LEAST_NOISE, _MOST_SHARED_NOISE = 0.004, 0.04
-_SAMPLE = 4096
+_MOST_SHARED_NOISE = 0.04
 _VOTERS = 9
 _NO_GAP = Gap(0.0, 0.0, 0.0, 0.0)
 
@@ -26,29 +26,10 @@ _NO_GAP = Gap(0.0, 0.0, 0.0, 0.0)
 @dataclass(frozen=True)
 class Judgement:
     precision: str
-    """float32, reduced (fp16, int16, or added noise) or int8."""
+    """float32, int8, or low-precision for anything between them."""
     wrong: list[Layer]
     clipped: list[str]
     """Tensors that lose much to saturation, but no more than a calibration may."""
-
-
-@dataclass(frozen=True)
-class _Residual:
-    """A layer's difference, without that of the few values that saturate."""
-
-    layer: Layer
-    gap: Gap
-    step: float
-
-    def noise(self, simulated: Gap, shared: float = 0.0) -> float:
-        floor = max(_LEAST_NOISE, shared) * self.gap.signal_rms
-        return math.hypot(simulated.rms, self.step / math.sqrt(12), floor) + 1e-30
-
-    def is_wrong(self, simulated: Gap, shared: float) -> bool:
-        floor = max(_LEAST_NOISE, shared) * (self.gap.signal_peak + 3 * self.gap.signal_rms)
-        return self.gap.rms > 2.5 * self.noise(
-            simulated, shared
-        ) or self.gap.peak > 1.5 * self.step + 3 * max(simulated.peak, floor)
 
 
 def judge(walk: Walk, printed: float = 0.0) -> Judgement:
@@ -64,15 +45,15 @@ def judge(walk: Walk, printed: float = 0.0) -> Judgement:
         return Judgement("float32", rounding.wrong_layers(walk, printed), [])
     exact = [layer for layer in layers if _holds_indices(walk.observed[layer.tensor])]
     residuals = [
-        _residual(walk, layer, steps[layer.tensor] if quantised else None, printed)
+        residual(walk, layer, steps[layer.tensor] if quantised else None, printed)
         for layer in layers
         if not _holds_indices(walk.observed[layer.tensor])
     ]
-    wrong = _beyond_noise(walk, residuals, quantised or usual > _LEAST_NOISE)
+    wrong = _beyond_noise(walk, residuals, quantised or usual > LEAST_NOISE)
     wrong |= {layer.tensor for layer in exact if layer.local.peak}
     clipped = [r.layer.tensor for r in residuals if r.layer.local.relative > r.gap.relative + 0.1]
     wrong_layers = [layer for layer in layers if layer.tensor in wrong]
-    return Judgement("int8" if quantised else "reduced", wrong_layers, clipped)
+    return Judgement("int8" if quantised else "low-precision", wrong_layers, clipped)
 
 
 def _holds_indices(tensor: Array) -> bool:
@@ -87,69 +68,15 @@ def _has_weights(graph: Graph, layer: Layer) -> bool:
     return any(graph.nodes[index].op_type in WEIGHTED for index in layer.nodes)
 
 
-def _sample(tensor: Array) -> Array:
-    return tensor.ravel()[:: tensor.size // _SAMPLE | 1]
-
-
 def _fits_16_bits(tensor: Array) -> bool:
     """fp16 and bfloat16 leave the last 13 bits of a float32 empty."""
-    return not (_sample(tensor).astype(np.float32).view(np.uint32) & 0x1FFF).any()
+    return not (sample(tensor).astype(np.float32).view(np.uint32) & 0x1FFF).any()
 
 
-def grid_step(tensor: Array, printed: float = 0.0) -> float:
-    """The step between a tensor's values if they are 8-bit codes, scaled or not; otherwise 0."""
-    if tensor.dtype.kind != "f":
-        return 1.0
-    levels = np.unique(_sample(tensor)).astype(float)
-    if len(levels) < 16:
-        levels = np.unique(tensor).astype(float)
-    gaps = np.diff(levels)
-    if not 1 < len(gaps) < 256 or not np.isfinite(gaps).all():
-        return 0.0
-    for step in gaps.min() / np.arange(1, 9 if len(gaps) < 64 else 2):
-        counts = np.rint(gaps / step)
-        step = gaps.sum() / counts.sum()
-        if counts.sum() < 256 and abs(gaps - counts * step).max() < 0.01 * step + 2 * printed:
-            return float(step)
-    return 0.0
-
-
-def _residual(walk: Walk, layer: Layer, step: float | None, printed: float) -> _Residual:
-    """`step` is None unless the target is quantised."""
-    local, observed = layer.local, walk.observed[layer.tensor]
-    if step is None or math.isinf(local.peak):
-        return _Residual(layer, local, 2 * printed)
-    if observed.dtype.kind == "f":
-        if not step and (observed.size < 256 or np.ptp(observed) == 0):
-            step = local.signal_peak / 32  # Too few values to show their grid.
-        step = min(step, local.signal_peak / 8)  # A coarser grid is itself a fault.
-    if step and local.peak > 1.5 * step:
-        local = _without_saturation(walk, layer.tensor, step) or local
-    return _Residual(layer, local, step + 2 * printed)
-
-
-def _without_saturation(walk: Walk, name: str, step: float) -> Gap | None:
-    """The difference inside the tensor's range, if a calibration could have chosen that range."""
-    observed, expected = walk.observed[name], walk.expected(name).astype(np.float32)
-    low, high = float(observed.min()), float(observed.max())
-    if observed.size >= 256 and high - low < 100 * step:
-        return None  # Most codes are unused, so the range is not the limit.
-
-    def suits(values: Array) -> bool:
-        inside = np.clip(values, low, high)
-        share = np.count_nonzero(abs(values - inside) > step) / values.size
-        return gap(values, inside).relative < (0.1 if share > 0.02 else 0.5)
-
-    # After a fault, values may overflow a range that suits the healthy model.
-    if suits(expected) or suits(walk.baseline.values[name].astype(np.float32)):
-        return gap(np.clip(expected, low, high), observed)
-    return None
-
-
-def _beyond_noise(walk: Walk, residuals: list[_Residual], rounds_weights: bool) -> set[str]:
-    suspects = [residual for residual in residuals if residual.is_wrong(_NO_GAP, 0.0)]
+def _beyond_noise(walk: Walk, residuals: list[Residual], rounds_weights: bool) -> set[str]:
+    suspects = [r for r in residuals if r.is_wrong(_NO_GAP, 0.0)]
     if not (suspects and rounds_weights):
-        return {residual.layer.tensor for residual in suspects}
+        return {r.layer.tensor for r in suspects}
     by_channel = {r.layer.tensor: _simulated(walk, r.layer, True) for r in suspects}
     suspects = [r for r in suspects if r.is_wrong(by_channel[r.layer.tensor], 0.0)]
     if not suspects:
@@ -163,7 +90,7 @@ def _beyond_noise(walk: Walk, residuals: list[_Residual], rounds_weights: bool) 
     }
 
 
-def _calibrated(walk: Walk, voters: list[_Residual]) -> tuple[bool, float]:
+def _calibrated(walk: Walk, voters: list[Residual]) -> tuple[bool, float]:
     """Whether weights seem to be scaled per channel, and the noise that is left in most layers."""
     if not voters:
         return True, 0.0

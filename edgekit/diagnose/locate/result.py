@@ -85,7 +85,7 @@ def _verdict(
     if not inquiry.layers():
         return "unexplained", f"No tensor of {inquiry.target} could be compared."
     share = "Every node" if checked == nodes else f"Each checked node ({checked:,} of {nodes:,})"
-    return "clean", f"{share} is right on {inquiry.target}, to {inquiry.precision} rounding."
+    return "clean", f"{share} is right on {inquiry.target}, within {inquiry.precision} rounding."
 
 
 def _rows(inquiry: Inquiry, layers: dict[str, Layer]) -> list[dict[str, Any]]:

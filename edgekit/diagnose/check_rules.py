@@ -46,6 +46,12 @@ class Use:
         """Empty if it is not known."""
         return self.probe.shapes.get(self.input(position), ())
 
+    @property
+    def growth(self) -> float:
+        """Output values for each input value; NaN if that is not known."""
+        before, after = self.shape(), self.probe.shapes.get(self.node.output[0])
+        return math.prod(after) / max(math.prod(before), 1) if before and after else math.nan
+
     def varies(self, position: int) -> bool:
         name = self.input(position)
         return bool(name) and not self.nested and name not in self.probe.graph.static
@@ -72,8 +78,7 @@ def sized_by_values(use: Use) -> bool:
 
 
 def _resizes(use: Use, *modes: str) -> bool:
-    before, after = use.shape(), use.probe.shapes.get(use.node.output[0])
-    return use.attribute("mode", "nearest") in modes and before != after
+    return use.attribute("mode", "nearest") in modes and use.growth != 1
 
 
 def _coordinates(use: Use) -> str:
@@ -82,9 +87,7 @@ def _coordinates(use: Use) -> str:
 
 
 def _enlarges_by_cubic(use: Use) -> bool:
-    after = use.probe.shapes.get(use.node.output[0], ())
-    grows = not after or any(new > old for old, new in zip(use.shape(), after, strict=False))
-    return _resizes(use, "cubic") and grows and "half_pixel" in _coordinates(use)
+    return _resizes(use, "cubic") and use.growth > 1 and "half_pixel" in _coordinates(use)
 
 
 def _pads_unevenly_below(use: Use) -> bool:
@@ -125,7 +128,7 @@ def _reflects_beyond(use: Use, limit: float) -> bool:
 
 
 def _antialiases(use: Use) -> bool:
-    return bool(use.attribute("antialias")) and _resizes(use, "linear", "cubic")
+    return bool(use.attribute("antialias")) and _resizes(use, "linear", "cubic") and use.growth < 1
 
 
 def _crops(use: Use) -> bool:
@@ -168,7 +171,8 @@ RULES = [
     ),
     Rule(
         "mnn", "MaxPool AveragePool", "crash", lambda use: not use.attribute("strides"),
-        "leaves `strides` to its default, which crashes MNN", "State strides=[1, 1] on the node.",
+        "leaves `strides` to its default; MNN then crashes, or leaves the output null",
+        "State strides=[1, 1] on the node.",
     ),
     Rule(
         "mnn", "MaxPool", "wrong-node", lambda use: max(use.attribute("dilations") or [1]) > 1,

@@ -45,7 +45,7 @@ def triage(log: Any) -> Report:
     seen = sightings(text)
     harmless = [sighting for sighting in seen if _is_harmless(sighting, text)]
     faults = [sighting for sighting in seen if not _is_harmless(sighting, text)]
-    findings = _crash_findings(text) + _message_findings(faults, text)
+    findings = sorted(_crash_findings(text) + _message_findings(faults, text), key=_says_little)
     report = Report(tool="triage", verdict="fault", summary="", findings=findings)
     report.sources = {"log": log}
     report.notes = list(dict.fromkeys(f"Harmless: {_meaning(each)}" for each in harmless))
@@ -70,6 +70,11 @@ def _is_harmless(sighting: Sighting, text: str) -> bool:
     return sighting.message.kind == "harmless" or bool(
         success and text.find(success, sighting.end) >= 0
     )
+
+
+def _says_little(finding: Finding) -> bool:
+    """A crash with neither an address nor a frame ranks below the messages that led to it."""
+    return all(finding.evidence.get(key) is None for key in ("line", "fault_address", "frames"))
 
 
 def _crash_findings(text: str) -> list[Finding]:
@@ -108,7 +113,7 @@ def _message_finding(sighting: Sighting, text: str) -> Finding:
     evidence: dict[str, Any] = {}
     if message.kind in _ABOUT_A_NODE:
         evidence |= dict.fromkeys(("node", "op_type", "tensor"))
-    evidence |= message.evidence | sighting.fields
+    evidence |= sighting.fields
     if {"given_bytes", "wanted_bytes"} <= evidence.keys():
         sentence, factors = factor(evidence["given_bytes"], evidence["wanted_bytes"])
         summary, evidence = f"{summary} {sentence}", evidence | factors

@@ -7,6 +7,7 @@ from edgekit.evidence.crash import Crash
 from edgekit.report import Certainty, Finding
 
 _NULL_PAGE = 4096
+_LONGEST_FUNCTION = 2**16
 _MISALIGNED = {"BUS_ADRALN", "EXC_ARM_DA_ALIGN", "illegal alignment"}
 # With these codes the address is not that of an access: x86 reports 0 for any protection fault.
 _NO_REAL_ADDRESS = {"SI_KERNEL", "SI_TKILL", "SI_USER", "SI_QUEUE", "EXC_I386_GPFLT"}
@@ -54,6 +55,8 @@ def crash_finding(crash: Crash) -> Finding:
     where = f" at {crash.address:#x}" if crash.address is not None else ""
     where += f" in {frame}" if frame else ""
     summary = f"{crash.signal or 'A crash'}{where}: {cause}{_circumstances(crash, kind)}."
+    if frame and frame.offset > _LONGEST_FUNCTION:
+        summary += " The library is stripped, so that name is only the nearest exported one."
     return Finding(kind, certainty, summary, evidence, _FIXES[kind])
 
 
@@ -67,8 +70,12 @@ def _cause(crash: Crash) -> tuple[str, Certainty, str]:
             return "null-pointer", "likely", f"a null pointer was used{member}"
         case "SIGSEGV" if address is None and "null pointer" in (crash.remark or ""):
             return "null-pointer", "likely", "a null pointer was used"
+        case "SIGSEGV" if address is None and crash.frames and crash.frames[0].shows_null:
+            return "null-pointer", "likely", "a null object or function pointer was used"
         case "SIGSEGV" if address is None:
             return "bad-address", "possible", "an invalid access, at an address that is not shown"
+        case "SIGSEGV" if _jumped(crash):
+            return "bad-address", "likely", "a damaged function pointer or return address"
         case "SIGSEGV" if crash.code == "SEGV_ACCERR":
             return "bad-address", "likely", "protected memory was touched, as just past a buffer"
         case "SIGSEGV":
@@ -94,15 +101,21 @@ def _cause(crash: Crash) -> tuple[str, Certainty, str]:
     return "crash", "possible", "the log has a backtrace, but does not name the signal"
 
 
+def _jumped(crash: Crash) -> bool:
+    """Without a fault address, an unknown top frame may just be in a stripped program."""
+    tops = [frame for frame in crash.frames[:1] if frame.number == 0 and not frame.known]
+    return any(crash.address is not None or top.shows_null for top in tops)
+
+
 def _quoted(remark: str | None) -> str:
-    return f' with "{remark}"' if remark else ""
+    return f' with "{remark.rstrip(".")}"' if remark else ""
 
 
 def _circumstances(crash: Crash, kind: str) -> str:
     if kind not in ("null-pointer", "bad-address") or not crash.frames:
         return ""
     top, telling = crash.frames[0], crash.telling_frame
-    if top.number == 0 and not top.known:
+    if _jumped(crash):
         return "; the top frame is in no library, so the bad pointer was probably called"
     if top is not telling:
         return f"; the access itself was made by {top}"

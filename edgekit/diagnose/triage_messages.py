@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -17,10 +17,14 @@ _FIELD_PATTERNS = {
     "": r"\S{1,200}",
     "name": r"\w[\w.:]{0,80}",
     "capital": r"(?-i:[A-Z])\w{0,80}",
+    "type": r"\w{1,80}",
     "int": r"-?\d{1,18}",
     "list": r"[-\d\w?', ]{0,120}",
     "line": r"[^\n]{1,300}",
 }
+# Element types as C++ names and mangles them.
+_TYPES = {"float": "float32", "double": "float64", "f": "float32", "d": "float64"}
+_TYPES |= {"l": "int64", "x": "int64", "i": "int32", "h": "uint8", "a": "int8", "b": "bool"}
 _MOST_MATCHES = 200
 
 
@@ -37,7 +41,6 @@ class Message:
     certainty: Certainty = "likely"
     lesson: int | None = None
     harmless_before: str = ""
-    evidence: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,13 @@ class Sighting:
 
 @cache
 def catalogue() -> list[Message]:
-    return [
+    """Harmless messages come first, because some of them quote an error."""
+    messages = [
         Message(**{"runtime": path.stem, **entry})
         for path in sorted(Path(__file__).with_name("messages").glob("*.toml"))
         for entry in tomllib.loads(path.read_text(encoding="utf-8"))["message"]
     ]
+    return sorted(messages, key=lambda message: message.kind != "harmless")
 
 
 def clues() -> list[str]:
@@ -96,14 +101,20 @@ def _fixed_runs(form: str) -> list[bytes]:
 def _compiled(form: str) -> re.Pattern[str]:
     """Blanks and line breaks may stand anywhere in the fixed text, so wrapping is harmless."""
     pieces = []
-    for token in re.finditer(rf"{_FIELD.pattern}|{re.escape(_GAP)}|\S", form):
+    for token in re.finditer(rf"{_FIELD.pattern}|{re.escape(_GAP)}|\S", form.removeprefix("^")):
         if token[1]:
             pieces.append(f"(?P<{token[1]}>{_FIELD_PATTERNS[token[2] or '']})")
         else:
             pieces.append(r"(?s:.{0,300}?)" if token[0] == _GAP else re.escape(token[0]))
-    lead = r"(?<![\w.:])" if form.startswith("{") else ""
-    return re.compile(lead + r"\s{0,40}+".join(pieces), re.IGNORECASE)
+    body = r"\s{0,40}+".join(pieces)
+    if form.startswith("^"):
+        return re.compile(f"^{body}", re.MULTILINE)
+    return re.compile(r"(?<![\w.:])" * form.startswith("{") + body, re.IGNORECASE)
 
 
 def _value(text: str, kind: str) -> int | str:
-    return int(text) if kind == "int" else text.strip(" \r`'\",.:;!")
+    text = text.strip(" `'\",.:;!")
+    if kind == "type":
+        mangled = re.search(r"I([a-z])EE?$", text)
+        return _TYPES.get(mangled[1] if mangled else text.lower(), text.lower())
+    return int(text) if kind == "int" else text

@@ -64,9 +64,12 @@ def _words_of_new_lines(block: str, seen: set[bytes]) -> set[bytes]:
 
 
 def undressed(text: str) -> str:
-    """Without colours, HTML escapes, a terminal's wrapping and line prefixes."""
+    """Without colours, escapes, a terminal's wrapping and line prefixes."""
     text = re.sub(r"&(?:lt|gt|quot|amp|nbsp|#39);", lambda match: html.unescape(match[0]), text)
     text = _COLOUR.sub("", text).replace("\xa0", " ").replace("’", "'")
+    text = re.sub(r"(?m)^(?:> ?)+|\\(?=[_#*\[\]])", "", text)  # Markdown's quotes and escapes.
+    if text.count("\\n") > text.count("\n"):  # A log inside a JSON or Python string.
+        text = text.replace("\\n", "\n")
     return strip_prefixes(_rejoined(text.splitlines()))
 
 
@@ -78,7 +81,9 @@ def _rejoined(lines: list[str]) -> str:
         for index, (line, following) in enumerate(pairwise(lines))
         if len(line) == width >= 40 and not _starts_record(following, line)
     }
-    if len({tuple(words(lines[index])) for index in cut}) < 2:
+    # Wrapping between words leaves most lines a little short of the width.
+    nearly = sum(width - 8 <= len(line) < width for line in lines)
+    if len({tuple(words(lines[index])) for index in cut}) < 2 or nearly > len(cut):
         cut.clear()
     return "".join(line if index in cut else line + "\n" for index, line in enumerate(lines))
 

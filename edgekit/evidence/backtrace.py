@@ -12,12 +12,15 @@ _START = re.compile(
     r"|#(?P<gdb>\d{1,3}) +(?=0x[0-9a-f]+\s+in\s|[A-Za-z_][^\n#]{0,400}? \((?:\)|\w+=))"
     r"|^(?P<stop>)(?=0x[0-9a-f]+ in )"
     r"|^ *(?P<apple>\d{1,3}) +(?=\S+\s+0x[0-9a-f]{5,} +[A-Za-z_]|0x[0-9a-f]{5,} [A-Za-z_]\w*::)"
-    r"|^ *(?P<sentry>)(?=lib\S+ +\+0x[0-9a-f]+)",
+    r"|^ *(?P<sentry>)(?=lib\S+ +\+0x[0-9a-f]+)"
+    # The kernel and Crashlytics name only the library.
+    r"|(?: error \d+ in |\bSIG[A-Z]+ 0x[0-9a-f]+\n)(?P<bare>)(?=[\w.+-]+(?:\[|\.so\b))",
     re.MULTILINE,
 )
 _ANDROID = (
-    r"\S+ (?:\[anon:[^\]]*\]|<[^>]*>|(?P<library>[^\s(]*[^\s:(]))(?: \((?:offset|deleted)[^)]*\))*"
-    r"(?:(?: \((?!Build)|: Routine )(?P<symbol>.*?)(?:\+\d+\)| at \S+:|$))?"
+    r"\S+ (?:\[anon:[^\]]*\]|<[^>]*>|(?P<library>(?:\[[^\]]*\]|<[^>]*>|[^\s(:`])++))"
+    r"(?: \((?:offset|deleted)[^)]*\))*"
+    r"(?:(?: \((?!Build)|: Routine ?)(?P<symbol>.*?)(?:\+(?P<offset>\d{1,12})\)| at \S+:|$))?"
 )
 _GDB = r"(?:0x\w+ in )?(?P<symbol>.*?)(?:\)(?: const)? (?:from|at) (?P<library>\S+)|$)"
 _NOTATIONS = {
@@ -27,7 +30,9 @@ _NOTATIONS = {
     "stop": _GDB,
     "apple": r"(?:(?P<library>\S+) )??0x\w+ (?P<symbol>.*)",
     "sentry": r"(?P<library>\S+) \S+ ?(?P<symbol>.*)",
+    "bare": r"(?P<library>[\w.+-]+)(?P<symbol>)",
 }
+_NULL = re.compile(r"^(?:0x)?0+\b|\bthis(?:@entry)?=0x0+\b")
 _SOURCE_FILE = re.compile(r"\.(?:c|cc|cpp|cxx|h|hpp|S|cu|mm|tcc)(?::\d+)*$|:\d+$")
 _SYSTEM_LIBRARY = re.compile(
     r"(?:lib(?:c|m|pthread|c\+\+\w*|stdc\+\+|gcc_s|art|base|log|sigchain|asan|system_\w+)|ld"
@@ -37,7 +42,7 @@ _PLUMBING = re.compile(
     r"(?:_*(?:GI_+)?(?:libc_)?(?:abort|raise|tgkill|gsignal|pthread_kill|assert|assert2|free|cfree"
     r"|malloc|calloc|realloc|int_free|int_malloc|memcpy|memmove|memset|strlen|message|fortify"
     r"|stack_chk|cxa|Unwind|clang_call_terminate|demangling|unlink_chunk|munmap_chunk)(?:_\w+)?)$"
-    r"|(?:std|__cxxabiv1|__gnu_cxx|scudo)::|operator (?:new|delete)"
+    r"|_+GI_|(?:std|__cxxabiv1|__gnu_cxx|scudo)::|operator (?:new|delete)"
 )
 _LONGEST_FRAME = 3000
 
@@ -48,6 +53,10 @@ class Frame:
     library: str | None
     function: str | None
     source: str | None = None
+    offset: int = 0
+    """Bytes past the symbol. In a stripped library, that is only the nearest exported one."""
+    shows_null: bool = False
+    """The debugger shows the frame's address, or its `this`, as zero."""
 
     @property
     def known(self) -> bool:
@@ -71,15 +80,17 @@ class Frame:
 
 def read_frames(text: str) -> Iterator[tuple[int, Frame]]:
     """Each frame with its position. A frame may be wrapped, or fused with the next."""
-    unnumbered = 0
+    number, printed = -1, None
     for start, following in pairwise([*_START.finditer(text), None]):
         assert start and start.lastgroup
         end = min(following.start() if following else len(text), start.end() + _LONGEST_FRAME)
         body = _unwrapped(text[start.end() : end])
         if parts := re.match(_NOTATIONS[start.lastgroup], body):
-            number = int(start[start.lastgroup] or unnumbered)
-            unnumbered += start.lastgroup == "sentry"
-            yield start.start(), _frame(number, parts["library"], parts["symbol"])
+            # The Play Console numbers every frame #00, and Sentry numbers none.
+            before, printed = printed, start[start.lastgroup]
+            runs_on = printed == before and start.lastgroup in ("android", "sentry")
+            number = number + 1 if runs_on else int(printed or 0)
+            yield start.end(), _frame(number, parts)
 
 
 def _unwrapped(text: str) -> str:
@@ -87,18 +98,25 @@ def _unwrapped(text: str) -> str:
     body, *lines = text.split("\n")
     for line in lines:
         unfinished = body.count("(") > body.count(")") or len(body.split()) < 2
-        continues = line.lstrip().startswith(("at ", "from ", "(", "const "))
-        if not (unfinished or continues or body.endswith((" in", " at", " from", "Routine"))):
+        continues = line.lstrip().startswith(
+            ("at ", "from ", "(", "const ", "Routine ", "[inlined]")
+        )
+        if not (
+            unfinished
+            or continues
+            or body.endswith((" in", " at", " from", ":", "Routine", "[inlined]"))
+        ):
             break
         body += " " + line
     return " ".join(body.split())
 
 
-def _frame(number: int, path: str | None, symbol: str | None) -> Frame:
-    file = re.split(r"[/\\!]", path)[-1] if path else None
-    if file and _SOURCE_FILE.search(file):
-        return Frame(number, None, _function(symbol or ""), file)
-    return Frame(number, file or None, _function(symbol or ""))
+def _frame(number: int, parts: re.Match[str]) -> Frame:
+    file = re.split(r"[/\\!]", parts["library"] or "")[-1]
+    function = _function(parts["symbol"] or "")
+    library, source = (None, file) if _SOURCE_FILE.search(file) else (file or None, None)
+    offset = int(parts.groupdict().get("offset") or 0)
+    return Frame(number, library, function, source, offset, bool(_NULL.search(parts.string)))
 
 
 def _function(symbol: str) -> str | None:

@@ -25,7 +25,7 @@ _SIGNALS = {
     "SIGABRT": (
         6,
         r"(?<![\w,] )\bAborted *$|Aborted +\(core|Abort trap|已放弃|Abort message:"
-        r"|terminate called|terminating (?:with|due to) uncaught"
+        r"|Assertion `(?=.*' failed)|terminate called|terminating (?:with|due to) uncaught"
         r"|0[xX][cC]0000(?:409|374)\b|-1073740791|-1073740940",
     ),
     "SIGILL": (
@@ -48,10 +48,12 @@ _CODE = re.compile(
     r"\b(?:(?:SEGV|BUS|ILL|FPE|TRAP|SI)_[A-Z]+|EXC_ARM_DA_ALIGN|EXC_I386_GPFLT|illegal alignment)\b"
 )
 _ADDRESS = re.compile(
-    r"(?:(?:fault\s+addr(?:ess)?|address|_ADDRESS|_FAILURE|location|reading|writing|\))"
+    r"(?:(?:fault\s+addr(?:ess)?|address|_ADDRESS|_FAILURE|location|reading|writing|\)|^SIG[A-Z]+)"
     r"(?:\s+at)?[\s:=]+0x|segfault at )([0-9a-fA-F]{1,16})\b"
 )
-_REMARK = re.compile(r"(?:Abort message:|Cause:|what\(\):|uncaught exception of type) *(.{1,400})")
+_REMARK = re.compile(
+    r"(?:Abort message:|Cause:|what\(\):|uncaught exception of type|^(?=Assertion `)) *(.{1,400})"
+)
 _REACH = 400  # How far after its signal a crash's details stand, in characters.
 
 
@@ -81,6 +83,8 @@ def read_crashes(text: str) -> list[Crash]:
     crashes, collecting = [Crash()], True
     for _, event in sorted(events, key=lambda item: item[0]):
         if isinstance(event, Frame):
+            if _resumes(crashes, event):
+                crashes.pop()
             collecting = _add_frame(crashes[-1].frames, event, collecting)
         elif not _merge(crashes[-1], event):
             crashes.append(event)
@@ -105,12 +109,21 @@ def _merge(crash: Crash, more: Crash) -> bool:
     """One crash is announced several times over. False if `more` is another crash."""
     if crash.signal:
         addresses = {crash.address, more.address} - {None}
-        if crash.frames or crash.signal != more.signal or len(addresses) > 1:
+        # Android prints an old abort message under any signal.
+        is_detail = crash.code and more.remark and not more.code
+        if crash.frames or len(addresses) > 1 or (crash.signal != more.signal and not is_detail):
             return False
     for name in ("signal", "address", "code", "remark"):
         if getattr(crash, name) is None:
             setattr(crash, name, getattr(more, name))
     return True
+
+
+def _resumes(crashes: list[Crash], frame: Frame) -> bool:
+    """Whether the last announcement was only words in the middle of the trace before it."""
+    if len(crashes) < 2 or crashes[-1].frames or crashes[-1].code:
+        return False
+    return any(frame.number == last.number + 1 for last in crashes[-2].frames[-1:])
 
 
 def _add_frame(frames: list[Frame], frame: Frame, collecting: bool) -> bool:

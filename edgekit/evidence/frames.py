@@ -56,6 +56,17 @@ def read_frames(source: Any, shape: tuple[int, ...] | None = None, dtype: Any = 
     return Frames(values, tensor.typed, isinstance(source, str) and not as_path(source))
 
 
+def raw_type(raw: NDArray[Any], width: int, like: np.dtype[Any]) -> str:
+    """The type of bytes that hold a value in every `width`, where the reference's is `like`."""
+    if width == like.itemsize and like.kind != "f":
+        return str(like.name)
+    if width > 1:
+        return f"float{8 * width}"
+    # Read with the wrong sign, codes jump between the two ends of their range.
+    codes = raw.ravel()[: 2**20]
+    return "int8" if codes.view(np.int8).std() < codes.std() else "uint8"
+
+
 def _is_number(item: object) -> bool:
     return isinstance(item, int | float | np.number | np.bool_)
 

@@ -1,0 +1,5 @@
+"""Which mistake in the application gives this output?"""
+
+from edgekit.diagnose.replay.tool import ReplayReport, replay
+
+__all__ = ["ReplayReport", "replay"]

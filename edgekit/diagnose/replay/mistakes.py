@@ -1,0 +1,252 @@
+"""The mistakes to try on a model's inputs, and the inputs that a set of them leaves."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from functools import cache, partial
+from itertools import combinations, permutations, product
+from typing import Any
+
+import numpy as np
+
+from edgekit.diagnose.replay.feeds import KNOWN, Feed, as_pixels
+from edgekit.faults import application
+from edgekit.faults.application import Array
+from edgekit.faults.arrangement import flip, swap_red_and_blue
+from edgekit.faults.storage import DTYPES, Storage
+from edgekit.faults.values import Normalisation
+
+_MOST_EXCHANGED = 6
+_FRAMINGS: dict[str, Callable[..., Array]] = {
+    "stretched": application.stretch,
+    "letterboxed in black": partial(application.letterbox, fill=0),
+    "letterboxed in 114": partial(application.letterbox, fill=114),
+    "letterboxed in 128": partial(application.letterbox, fill=128),
+    "letterboxed in black, top left": partial(application.letterbox, fill=0, centred=False),
+    "letterboxed in 114, top left": partial(application.letterbox, fill=114, centred=False),
+    "centre-cropped": application.centre_crop,
+    "centre-cropped to 87.5%": partial(application.centre_crop, share=0.875),
+}
+
+
+class Stage(IntEnum):
+    """Where in the application a mistake acts. Before TENSOR, channels are last."""
+
+    RESIZE = 0
+    PIXELS = 1
+    BUFFER = 2
+    NORMALISE = 3
+    TENSOR = 4
+    BINDING = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Mistake:
+    kind: str
+    what: str
+    stage: Stage
+    change: Callable[[Any], Any]
+    """Of one array; for BINDING, of all the inputs by name."""
+    evidence: dict[str, Any] = field(default_factory=dict)
+    is_common: bool = False
+    """Tried in every combination with the other common ones."""
+    may_be_meant: bool = False
+    """Ordinary preprocessing, which is wrong only if the correct tensor says so."""
+    inputs: tuple[str, ...] = ()
+
+    def excludes(self, other: "Mistake") -> bool:
+        rivals = self.kind == other.kind or "input-unset" in (self.kind, other.kind)
+        return rivals and bool(set(self.inputs) & set(other.inputs))
+
+
+def catalogue(feeds: dict[str, Feed]) -> list[Mistake]:
+    mistakes = [
+        replace(mistake, inputs=(name,))
+        for name, feed in feeds.items()
+        for mistake in _of_one_input(feed)
+    ]
+    # One faulty function often prepares all the pictures.
+    pictures = {name: feed for name, feed in feeds.items() if feed.order}
+    if len(pictures) > 1 and len({feed.tensor.shape for feed in pictures.values()}) == 1:
+        shared = _of_one_input(next(iter(pictures.values())))
+        mistakes += [replace(m, inputs=tuple(pictures)) for m in shared if m.stage > Stage.RESIZE]
+    return mistakes + list(_bindings(feeds))
+
+
+def applied(feeds: dict[str, Feed], mistakes: frozenset[Mistake]) -> dict[str, Array]:
+    ordered = sorted(mistakes, key=lambda mistake: (mistake.stage, mistake.kind, mistake.inputs))
+    tensors = {}
+    for name, feed in feeds.items():
+        own = [mistake for mistake in ordered if name in mistake.inputs]
+        tensors[name] = _prepared(feed, own)
+    for mistake in ordered:
+        if mistake.stage == Stage.BINDING:
+            tensors = mistake.change(tensors)
+    return {name: as_input(tensors[name], feed.tensor) for name, feed in feeds.items()}
+
+
+def as_input(values: Array, like: Array) -> Array:
+    stored = Storage(like.dtype.name).encode(values) if like.dtype.name in DTYPES else values
+    return np.array(stored, like.dtype, order="C").reshape(like.shape)
+
+
+def _prepared(feed: Feed, mistakes: list[Mistake]) -> Array:
+    values = feed.tensor
+    if early := [mistake for mistake in mistakes if mistake.stage < Stage.TENSOR]:
+        values = feed.pixels
+        for mistake in early:
+            values = mistake.change(values)
+        if early[-1].stage != Stage.NORMALISE:
+            values = feed.normalisation.apply(values, -1)
+        values = feed.in_model_order(values)
+    for mistake in mistakes:
+        values = mistake.change(values) if mistake.stage == Stage.TENSOR else values
+    return values
+
+
+def _of_one_input(feed: Feed) -> Iterator[Mistake]:
+    yield Mistake("input-unset", "all zeros", Stage.TENSOR, np.zeros_like)
+    if feed.tensor.dtype.kind == "f":
+        for what, factor in (("255 times too large", 255), ("255 times too small", 1 / 255)):
+            yield Mistake("normalisation", what, Stage.TENSOR, partial(np.multiply, factor))
+    yield from _layouts(feed)
+    if feed.order:
+        yield Mistake("input-unset", "a black picture", Stage.PIXELS, np.zeros_like)
+        yield from _arrangements(feed)
+        yield from _strides(feed)
+        yield from _normalisations(feed)
+        yield from _resizes(feed)
+
+
+def _layouts(feed: Feed) -> Iterator[Mistake]:
+    axes = tuple(range(feed.tensor.ndim))
+    wrong, misread = application.wrong_axis_order, application.read_in_axis_order
+    if feed.order:
+        planar, turned = (
+            (*axes[:-3], axes[-1], *axes[-3:-1]),
+            (*axes[:-3], *axes[-2:-4:-1], axes[-1]),
+        )
+        for what, change in (("HWC read as CHW", misread), ("CHW read as HWC", wrong)):
+            step = partial(change, order=planar)
+            yield Mistake("layout", f"{what} before normalising", Stage.BUFFER, step)
+            after = partial(_with_channels_last, feed, step)
+            is_usual = (change is misread) != (feed.order == axes)
+            yield Mistake("layout", what, Stage.TENSOR, after, is_common=is_usual)
+        step = partial(wrong, order=turned)
+        yield Mistake("layout", "rows and columns exchanged", Stage.BUFFER, step)
+    elif 2 <= len(axes) <= 5:
+        orders = {(0, *axes[2:], 1), (0, axes[-1], *axes[1:-1]), (*axes[:-2], *axes[:-3:-1])}
+        for order, change in product(sorted(orders - {axes}), (wrong, misread)):
+            what = f"{'written' if change is wrong else 'read'} in axis order {order}"
+            yield Mistake("layout", what, Stage.TENSOR, partial(change, order=order))
+
+
+def _with_channels_last(feed: Feed, change: Callable[[Array], Array], tensor: Array) -> Array:
+    return feed.in_model_order(change(tensor.transpose(feed.order)))
+
+
+def _arrangements(feed: Feed) -> Iterator[Mistake]:
+    if feed.pixels.shape[-1] == 3:
+        swap, what = partial(swap_red_and_blue, axis=-1), "red and blue exchanged"
+        yield Mistake("channel-order", what, Stage.PIXELS, swap, is_common=True)
+        after = partial(_with_channels_last, feed, swap)
+        yield Mistake("channel-order", f"{what} after normalising", Stage.TENSOR, after)
+    for what, axis in (("upside down", -3), ("mirrored", -2)):
+        yield Mistake("flip", what, Stage.PIXELS, partial(flip, axis=axis))
+    yield Mistake(
+        "dtype",
+        "uint8 read as int8",
+        Stage.BUFFER,
+        application.unsigned_as_signed,
+        {"dtype": "int8"},
+    )
+
+
+def _strides(feed: Feed) -> Iterator[Mistake]:
+    width, channels = feed.pixels.shape[-2:]
+    aligned = {-(-width // unit) * unit for unit in (4, 8, 16, 32, 64, 128, 256)}
+    strides = (aligned | {width + extra for extra in (4, 8, 16, 32)}) - {width}
+    is_planar = feed.order != tuple(range(feed.tensor.ndim))
+    places = {Stage.BUFFER: channels, Stage.TENSOR: 1 if is_planar else channels}
+    for stride, (stage, unit) in product(sorted(strides), places.items()):
+        for written, read in ((stride, width), (width, stride)):
+            what = f"rows written {written} pixels apart and read {read} apart"
+            what += " after normalising" * (stage == Stage.TENSOR)
+            steps = {"row": width * unit, "written": written * unit, "read": read * unit}
+            change = partial(application.wrong_stride, **steps)
+            yield Mistake("padding", what, stage, change, {"row_stride": stride, "width": width})
+
+
+def _normalisations(feed: Feed) -> Iterator[Mistake]:
+    if feed.tensor.dtype.kind != "f":
+        return
+    right = KNOWN["ImageNet"] if feed.is_assumed else feed.normalisation
+    mean, std = np.array(right.mean), np.array(right.std)
+    slips = {
+        "mean and std for 0..1 on pixels of 0..255": (mean / 255, std / 255),
+        "mean and std for 0..255 on pixels of 0..1": (mean * 255, std * 255),
+        "no mean subtracted": (0 * mean, std),
+        "no division by std": (mean, 0 * std + 255),
+        "multiplied by std, not divided": (mean, 255**2 / std),
+        "x * std - mean on pixels of 0..255": (mean / std, 255 / std),
+        "normalised twice": (mean + std * mean / 255, std * std / 255),
+        "mean and std in the opposite channel order": (mean[::-1], std[::-1]),
+    }
+    wrong = [Normalisation(what, *map(tuple, figures)) for what, figures in slips.items()]
+    for used in (*KNOWN.values(), *wrong):
+        if max(len(used.mean), len(used.std)) <= feed.pixels.shape[-1]:
+            is_known = used.name in KNOWN
+            yield Mistake(
+                "normalisation",
+                f"normalised as {used.name}" if is_known else used.name,
+                Stage.NORMALISE,
+                partial(used.apply, axis=-1),
+                {"mean": list(map(float, used.mean)), "std": list(map(float, used.std))},
+                is_common=used.name in ("0..255", "0..1", "-1..1", "ImageNet"),
+                may_be_meant=is_known and used.name != "0..255",
+            )
+
+
+def _resizes(feed: Feed) -> Iterator[Mistake]:
+    if (original := feed.original) is None:
+        return
+    pixels = feed.pixels
+    size = pixels.shape[-3:-1]
+
+    @cache
+    def resized(framing: str, interpolation: str, step: int = 1) -> Array:
+        return as_pixels(
+            _FRAMINGS[framing](original, size, interpolation)[..., ::step], pixels.shape
+        )
+
+    # The model may take BGR; the correct tensor shows which, and how it was framed.
+    right, _, step = min(
+        product(_FRAMINGS, ["bilinear"], (1, -1)),
+        key=lambda way: float(np.abs(resized(*way) - pixels).mean()),
+    )
+    for framing, interpolation in product(_FRAMINGS, application.INTERPOLATIONS):
+        yield Mistake(
+            "resize",
+            f"{framing} ({interpolation})",
+            Stage.RESIZE,
+            lambda _, way=(framing, interpolation, step): resized(*way),  # type: ignore[misc]
+            {"method": framing, "interpolation": interpolation, "correct_method": right},
+            may_be_meant=framing == "stretched",
+        )
+
+
+def _bindings(feeds: dict[str, Feed]) -> Iterator[Mistake]:
+    """Inputs of one size can be given each other's buffers without any error."""
+    names = list(feeds)[:_MOST_EXCHANGED]
+    for group in (*combinations(names, 2), *combinations(names, 3)):
+        if len({feeds[name].tensor.size for name in group}) == 1:
+            orders = [o for o in permutations(group) if all(map(str.__ne__, o, group))]
+            for sources in orders + [(name, name) for name in group if len(group) == 2]:
+                moves = {to: of for to, of in zip(group, sources, strict=True) if to != of}
+                what = " and ".join(f"{to!r} was given {of!r}" for to, of in moves.items())
+                change = partial(_rebound, moves)
+                yield Mistake("input-order", what, Stage.BINDING, change, inputs=tuple(moves))
+
+
+def _rebound(moves: dict[str, str], tensors: dict[str, Array]) -> dict[str, Array]:
+    return tensors | {to: tensors[of] for to, of in moves.items()}

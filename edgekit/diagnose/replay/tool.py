@@ -1,0 +1,207 @@
+"""Read the model, its inputs and the device's outputs; search; and write the report."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+
+from edgekit.diagnose.replay.feeds import Feed, read_feeds
+from edgekit.diagnose.replay.int8 import SCHEMES, round_activations, with_rounded_weights
+from edgekit.diagnose.replay.mistakes import applied, catalogue
+from edgekit.diagnose.replay.search import EXACT, Search, Trial
+from edgekit.diagnose.replay.target import Target
+from edgekit.diagnose.replay.verdict import Decision, decide, findings
+from edgekit.evidence.models import read_model
+from edgekit.evidence.sources import named
+from edgekit.faults.application import Array
+from edgekit.report import Curves, Images, InputError, Picture, Report, brief
+from edgekit.runtimes import reference
+
+_MOST_ROWS = 30
+_USUAL_INT8_ERROR = 0.1
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ReplayReport(Report):
+    device_inputs: dict[str, Array] = field(default_factory=dict)
+    """The inputs that reproduce the device's output. Empty unless a mistake was found."""
+
+
+def replay(
+    model: Any, inputs: Any, observed: Any, image: Any = None, dtype: Any = None
+) -> ReplayReport:
+    """Find the application's mistake by running the model under candidates until one fits.
+
+    `inputs` are the correct tensors and `observed` the device's outputs, all or some. `image` is
+    the picture before it was resized. `dtype` describes a raw observed file.
+    """
+    graph = read_model(model)
+    feeds = read_feeds(graph, inputs, image)
+    correct = {name: feed.tensor for name, feed in feeds.items()}
+    given = named(observed, [output.name for output in graph.graph.output])
+    if not given:
+        raise InputError("replay needs at least one observed output")
+    session, outputs = _reference(graph, correct, list(given))
+    targets = {name: Target.of(name, given[name], dtype, outputs[name]) for name in given}
+
+    search = Search(session, feeds, targets, catalogue(feeds))
+    trials, noise, scheme = search.run(), 0.0, None
+    if search.may_be_int8 and trials[0].error > EXACT:
+        search, scheme = _nearest_int8(graph, search, trials)
+        trials, noise = search.run(), _int8_error(graph, search, scheme)
+    decision = decide(trials, noise, sum(len(target.places) for target in targets.values()))
+    report = _report(decision, trials, feeds)
+    if not decision.fitting:
+        _explain_outputs(report, outputs, targets)
+    if report.findings and decision.fitting:
+        report.device_inputs = applied(feeds, decision.fitting[0].mistakes)
+    report.facts |= {"trials": len(trials), "reference": scheme or "the model as given"}
+    report.sources = {"model": model, "inputs": inputs, "observed": observed, "image": image}
+    report.pictures = lambda: _pictures(feeds, report.device_inputs, trials)
+    return report
+
+
+def _reference(
+    model: onnx.ModelProto, inputs: dict[str, Array], names: list[str]
+) -> tuple[Any, dict[str, Array]]:
+    try:
+        session = reference.session(model)
+        outputs = dict(zip(names, session.run(names, inputs), strict=True))
+    except Exception as error:  # onnxruntime's errors share no base class.
+        cause = " ".join(str(error).split())
+        raise InputError(f"onnxruntime cannot run the model: {cause:.300}") from None
+    for name, output in outputs.items():
+        if not (isinstance(output, np.ndarray) and output.size and output.dtype.kind in "fiub"):
+            raise InputError(f"output {name!r} is not a tensor with numbers in it")
+    return session, outputs
+
+
+def _nearest_int8(
+    model: onnx.ModelProto, plain: Search, trials: list[Trial]
+) -> tuple[Search, str | None]:
+    """A search on weights rounded as the device's seem to be, if any such comes clearly nearer."""
+    best: tuple[Search, str | None] = plain, None
+    least = 0.9 * min(trial.error for trial in trials)
+    for scheme in SCHEMES:
+        session = reference.session(with_rounded_weights(model, scheme))
+        search = Search(session, plain.feeds, plain.targets, plain.catalogue)
+        if (error := search.least_error(trials[:12])) < least:
+            best, least = (search, scheme), error
+    return best
+
+
+def _int8_error(model: onnx.ModelProto, search: Search, scheme: str | None) -> float:
+    """How far an int8 device may be expected to stay from the search's reference."""
+    rounded = round_activations(with_rounded_weights(model, scheme or next(iter(SCHEMES))))
+    try:
+        return max(search.distance_to(reference.session(rounded)), 0.01)
+    except Exception:  # Old opsets and fp16 models lack the rounding operator.
+        return _USUAL_INT8_ERROR
+
+
+def _report(decision: Decision, trials: list[Trial], feeds: dict[str, Feed]) -> ReplayReport:
+    report = ReplayReport(tool="replay", verdict="unexplained", summary="")
+    best, off = (decision.fitting or trials)[0], _percent(decision.correct.error)
+    report.facts = {
+        "error_without_mistakes": decision.correct.error,
+        "error": best.error,
+        "allowed_error": decision.allowed,
+        "fitting": [str(trial) for trial in decision.fitting],
+    }
+    report.rows = [{"mistakes": str(t), "error": t.error} for t in trials[:_MOST_ROWS]]
+    if not decision.fitting:
+        report.summary = f"The output is {off} off, and no known mistake reproduces it."
+        report.notes.append(
+            f"The nearest of {len(trials):,} trials, {_percent(best.error)} off: {best}. Save the "
+            "buffer that the application passes in and give it to explain; if it is right, use locate."
+        )
+    elif not best.mistakes:
+        _no_mistake(report, decision, trials)
+    else:
+        _mistakes(report, decision, feeds)
+    if any(feed.is_assumed for feed in feeds.values()):
+        report.notes.append(
+            "Only a picture was given, so RGB, stretched and scaled to 0..1 was the starting point. "
+            "Give the correct tensor too, with the picture as `image`, to judge the preprocessing."
+        )
+    return report
+
+
+def _no_mistake(report: Report, decision: Decision, trials: list[Trial]) -> None:
+    kinds: dict[str, bool] = {}
+    for trial in trials:
+        if len(trial.mistakes) == 1:
+            kind = next(iter(trial.mistakes)).kind
+            kinds[kind] = kinds.get(kind, True) and trial.error <= decision.tie
+    if all(kinds.values()):
+        report.summary = "The output fits the correct input, but it fits every mistake too."
+        report.notes.append("Use an input to which the model responds, or an earlier tensor.")
+        return
+    report.verdict = "clean"
+    report.summary = (
+        f"The correct input reproduces the output to {_percent(decision.correct.error)}."
+    )
+    if not decision.correct.is_rounding:
+        report.notes.append(
+            f"Up to {_percent(decision.allowed)} is put down to the device's arithmetic; a mistake "
+            "with a smaller effect can hide in that."
+        )
+    if hidden := [kind for kind, is_hidden in kinds.items() if is_hidden]:
+        report.notes.append(f"This input could not have shown: {', '.join(hidden)}.")
+
+
+def _mistakes(report: Report, decision: Decision, feeds: dict[str, Feed]) -> None:
+    best = decision.fitting[0]
+    report.findings = findings(decision, feeds)
+    meant = [m for m in best.mistakes if m.may_be_meant and feeds[m.inputs[0]].is_assumed]
+    reproduced = f"reproduces the output to {_percent(best.error)}"
+    if report.findings:
+        report.verdict = "fault"
+        report.summary = " ".join(found.summary for found in report.findings)
+        off = _percent(decision.correct.error)
+        report.notes.append(f"Replaying [{best}] {reproduced}; the correct input is {off} off.")
+    elif len(meant) == len(best.mistakes):
+        report.verdict, report.summary = "clean", f"Ordinary preprocessing [{best}] {reproduced}."
+    else:
+        report.summary = f"{len(decision.fitting)} different mistakes fit the output equally well."
+    if len(report.findings) + len(meant) < len(best.mistakes):
+        report.notes.append(
+            f"These cannot be told apart: {brief([f'[{t}]' for t in decision.fitting], 6)}. "
+            "Try a colourful, asymmetric input, or observe a larger output."
+        )
+
+
+def _explain_outputs(report: Report, outputs: dict[str, Array], targets: dict[str, Target]) -> None:
+    """The input may be right, and the output misread."""
+    from edgekit.diagnose.explain import explain
+
+    for name, target in targets.items():
+        if target.tensor.values.size == target.size:
+            explained = explain(outputs[name], target.tensor)
+            causes = [found for found in explained.findings if found.certainty != "possible"]
+            if explained.verdict == "fault" and {f.kind for f in causes} - _NO_CAUSE:
+                report.verdict, report.findings = "fault", report.findings + causes
+                report.summary = f"The input is right, but not output {name!r}: {explained.summary}"
+                report.notes.clear()
+
+
+# These describe an output without showing that its input was right.
+_NO_CAUSE = {"quantisation", "dtype", "constant", "normalisation", "saturation", "collapsed-slice"}
+
+
+def _percent(error: float) -> str:
+    return "rounding" if error <= EXACT else f"{100 * error:.3g}%"
+
+
+def _pictures(feeds: dict[str, Feed], made: dict[str, Array], trials: list[Trial]) -> list[Picture]:
+    errors = np.clip(sorted(trial.error for trial in trials[:_MOST_ROWS]), 1e-7, 1e3)
+    pictures: list[Picture] = [
+        Curves({"error": errors}, "trial", "relative error", logarithmic=True)
+    ]
+    for name, feed in feeds.items():
+        if feed.order and name in made:
+            sides = {f"{name}, correct": feed.tensor, "as the device had it": made[name]}
+            planes = {title: x.transpose(feed.order)[..., 0] for title, x in sides.items()}
+            pictures.insert(0, Images({t: x[0] if x.ndim > 2 else x for t, x in planes.items()}))
+    return pictures

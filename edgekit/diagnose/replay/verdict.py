@@ -1,0 +1,121 @@
+"""Decide what the trials show: a mistake, none, several that fit alike, or nothing known."""
+
+from dataclasses import dataclass
+
+from edgekit.diagnose.replay.feeds import Feed
+from edgekit.diagnose.replay.mistakes import Mistake
+from edgekit.diagnose.replay.search import EXACT, Trial
+from edgekit.diagnose.replay.target import FEW_VALUES
+from edgekit.report import Certainty, Finding
+
+_FLOAT_NOISE = 0.05
+"""The relative error allowed to any device."""
+_MOST_NOISE = 0.3
+_PRICE = 1.4
+"""The factor by which each mistake must cut the error."""
+_TIE = 1.2
+
+_FIXES = {
+    "channel-order": "Exchange red and blue before normalising:\n"
+    "image = image[..., ::-1]  # or cv::cvtColor(image, image, cv::COLOR_BGR2RGB);",
+    "normalisation": "Normalise once, in the application or in the converted model:\n"
+    "x = (pixels - np.float32({mean})) / np.float32({std})",
+    "layout": "Transpose the data to the model's axis order; a reshape moves nothing. From HWC:\n"
+    "x = np.ascontiguousarray(image.transpose(2, 0, 1))  # or declare the format that you pass",
+    "padding": "Copy row by row, with each side's own stride in bytes:\n"
+    "for (int y = 0; y < h; y++) memcpy(dst + y * dst_stride, src + y * src_stride, row_bytes);",
+    "flip": "Flip the picture back, or turn off the camera's mirroring:\n"
+    "image = image[::-1] if upside_down else image[:, ::-1]",
+    "dtype": "Declare the input as uint8, or convert it:\nx = (pixels.astype(int) - 128).astype(np.int8)",
+    "resize": "Resize as in training, with the same interpolation. The right input is {framing}.",
+    "input-order": "Bind inputs by name, not by position: a converter may reorder them.",
+    "input-unset": "Copy the data in before each run, check that call's return code, and keep the "
+    "buffer alive until the run ends.",
+}
+
+
+@dataclass(frozen=True)
+class Decision:
+    correct: Trial
+    """The trial with no mistake."""
+    fitting: list[Trial]
+    """The best trial, then those that fit as well. Empty if nothing fits."""
+    allowed: float
+    tie: float
+    """The error up to which a trial fits as well as the best."""
+
+
+def decide(trials: list[Trial], int8_error: float, size: int) -> Decision:
+    """`int8_error` is 0 for a device whose output shows that it is not int8."""
+    correct = next(trial for trial in trials if not trial.mistakes)
+    allowed = min(_FLOAT_NOISE + 3 * int8_error, _MOST_NOISE)
+    nearest = min(trials, key=lambda trial: trial.error)
+    # Among a few values, the best of many trials is nearer than the noise by chance.
+    noise = allowed / 2 if size < FEW_VALUES and nearest.error > EXACT else 0
+    chance = 4 * max(nearest.error, noise) ** 2 / nearest.freedom + EXACT**2
+
+    def doubt(trial: Trial) -> float:
+        return float((trial.error**2 + chance) ** 0.5)
+
+    best = min(trials, key=lambda trial: doubt(trial) * _PRICE ** len(trial.mistakes))
+    tie = float((_TIE**2 * best.error**2 + chance) ** 0.5)
+    if _is_convincing(best, correct, allowed, is_int8=bool(int8_error)):
+        # A longer story is a rival only if it fits clearly better.
+        rivals = [
+            trial
+            for trial in trials
+            if trial is not best
+            and (
+                trial.error <= tie
+                if len(trial.mistakes) <= len(best.mistakes)
+                else _TIE * doubt(trial) < best.error
+            )
+        ]
+        return Decision(correct, [best, *rivals], allowed, tie)
+    is_beaten = any(_TIE * doubt(t) < correct.error for t in trials if len(t.mistakes) == 1)
+    is_healthy = correct.error <= allowed and not is_beaten
+    return Decision(correct, [correct] if is_healthy else [], allowed, tie)
+
+
+def _is_convincing(best: Trial, correct: Trial, allowed: float, is_int8: bool) -> bool:
+    """Near the output, and much nearer than the correct input comes."""
+    share = best.error / max(correct.error, EXACT)
+    # A wrong input is outside what an int8 device was calibrated for, so its noise is larger.
+    most = (1.5 if is_int8 else 3) * allowed
+    is_near = (best.error <= allowed and share <= 0.6) or (best.error <= most and share <= 0.35)
+    return bool(best.mistakes) and is_near
+
+
+def findings(decision: Decision, feeds: dict[str, Feed]) -> list[Finding]:
+    """One for each kind of mistake, on the same inputs, that all the fitting trials share."""
+    best, found = decision.fitting[0], []
+    for mistake in sorted(best.mistakes, key=lambda mistake: (mistake.stage, mistake.inputs)):
+        forms = [_same_kind(mistake, trial) for trial in decision.fitting]
+        feed = feeds[mistake.inputs[0]]
+        if all(forms) and not (feed.is_assumed and mistake.may_be_meant):
+            others = sorted({form.what for form in forms if form} - {mistake.what})
+            certainty: Certainty = "likely" if best.error <= decision.allowed else "possible"
+            if best.is_rounding and len(decision.fitting) == 1 and not feed.is_assumed:
+                certainty = "proven" if best.error <= EXACT or best.freedom >= 4 else certainty
+            found.append(_finding(mistake, certainty, others, feed))
+    return found
+
+
+def _same_kind(mistake: Mistake, trial: Trial) -> Mistake | None:
+    same = (m for m in trial.mistakes if (m.kind, m.inputs) == (mistake.kind, mistake.inputs))
+    return next(same, None)
+
+
+def _finding(mistake: Mistake, certainty: Certainty, others: list[str], feed: Feed) -> Finding:
+    summary = f"Input {', '.join(map(repr, mistake.inputs))}: {mistake.what}"
+    summary = mistake.what if mistake.kind == "input-order" else summary
+    evidence = {"inputs": list(mistake.inputs), "mistake": mistake.what, **mistake.evidence}
+    if others:
+        summary += f", or {len(others)} like it that fit as well"
+        evidence["also_fitting"] = others
+    right = feed.normalisation
+    mean, std = ([round(float(x), 4) for x in figures] for figures in (right.mean, right.std))
+    fix = _FIXES[mistake.kind].format(mean=mean, std=std, framing=evidence.get("correct_method"))
+    if mistake.kind in ("normalisation", "resize") and (feed.is_assumed or not feed.order):
+        fix = "Check this against the preprocessing that the model was trained with."
+    return Finding(mistake.kind, certainty, summary + ".", evidence, fix)

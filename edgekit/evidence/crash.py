@@ -25,7 +25,7 @@ _SIGNALS = {
     "SIGABRT": (
         6,
         r"(?<![\w,] )\bAborted *$|Aborted +\(core|Abort trap|已放弃|Abort message:"
-        r"|Assertion `(?=.*' failed)|terminate called|terminating (?:with|due to) uncaught"
+        r"|Assertion `(?=.{0,300}' failed)|terminate called|terminating (?:with|due to) uncaught"
         r"|0[xX][cC]0000(?:409|374)\b|-1073740791|-1073740940",
     ),
     "SIGILL": (

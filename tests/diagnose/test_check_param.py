@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgekit import InputError, check
-from edgekit.diagnose.check_param import FIRST_RELEASE
+from edgekit.diagnose.check.param import FIRST_RELEASE
 from edgekit.runtimes import ncnn
 from edgekit.runtimes.environments import environment
 
@@ -86,7 +86,7 @@ def test_the_listed_layers_exist():
 def test_wiring():
     twice = param("Input x 0 1 x", "ReLU a 1 1 x a", "TanH b 1 1 x b", "BinaryOp y 2 1 a b y")
     assert "Split" in check(twice).findings[0].fix
-    assert "writes x again" in check(chain("ReLU y 1 1 x x")).summary
+    assert "writes x again" in check(chain("ReLU y 1 1 x x")).findings[0].summary
 
 
 @pytest.mark.parametrize(

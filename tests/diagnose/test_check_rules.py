@@ -7,7 +7,7 @@ import pytest
 
 from edgekit import check
 from edgekit.cases.material import build
-from edgekit.diagnose.check_rules import RULES
+from edgekit.diagnose.check.rules import RULES
 from edgekit.evidence.models import model_inputs
 from edgekit.runtimes import mnn, ncnn, reference
 from edgekit.runtimes.environments import environment

@@ -1,4 +1,5 @@
 import html
+import itertools
 import json
 import re
 import subprocess
@@ -13,8 +14,8 @@ from hypothesis import strategies as st
 from edgekit import InputError, triage
 from edgekit.cases.material import build
 from edgekit.diagnose.triage import looks_like_log
-from edgekit.diagnose.triage_messages import catalogue, sightings
-from edgekit.diagnose.triage_text import READ_WHOLE
+from edgekit.diagnose.triage.catalogue import catalogue, sightings
+from edgekit.diagnose.triage.text import READ_WHOLE
 from edgekit.runtimes import mnn, ncnn, reference
 
 TOMBSTONE = """\
@@ -172,7 +173,7 @@ def test_every_form_is_found_and_none_is_hidden_by_another(message):
         text = re.sub(r"\{\w+(:\w+)?\}", "Abc", text)
         assert sightings(text, of_frames=message.role == "frame")[0].message is message, form
         if message.role != "frame":
-            assert "{" not in triage(text + "\n").summary
+            assert "{" not in "".join(each.summary for each in triage(text + "\n").findings)
     assert message.fix or message.kind == "harmless"
 
 
@@ -224,7 +225,8 @@ def test_a_crash_in_three_dimensional_sampling_points_to_the_grid():
     ],
 )
 def test_byte_counts_are_factored(given, wanted, words):
-    assert words in triage(f"param input size({given}) < model input size({wanted})").summary
+    (finding,) = triage(f"param input size({given}) < model input size({wanted})").findings
+    assert words in finding.summary
 
 
 @pytest.mark.parametrize("place", [0, 0.031, 0.5, 1])
@@ -234,6 +236,12 @@ def test_a_long_log_gives_what_its_telling_part_gives(place):
     lines.insert(int(place * len(lines)), telling)
     assert len("".join(lines)) > 3 * READ_WHOLE
     assert triage("".join(lines)).findings == triage(telling).findings
+
+
+def test_a_message_of_common_words_is_found_in_a_long_log():
+    names = ("".join(letters) for letters in itertools.product("ghijklmnop", repeat=4))
+    noise = "".join(f"{name}: param is set\n{name}: cache too old\n" for name in names)
+    assert triage(noise + "param is too old").findings[0].kind == "version-skew"
 
 
 def test_real_ncnn_logs():

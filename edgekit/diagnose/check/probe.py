@@ -113,13 +113,14 @@ def _is_measured(found: Probe, name: str) -> bool:
 
 def _add_ranges(graph: onnx.GraphProto, names: list[str], types: dict[str, int]) -> None:
     """Reduce each tensor inside the graph, so that none has to be kept or handed back."""
-    ends = []
-    for name in names:
+    ends: list[str] = []
+    # onnxruntime works back from the last node added; this order frees each tensor early.
+    for name in reversed(names):
         values = name
         if types[name] != TensorProto.FLOAT:
             values = _add(graph, "Cast", [name], f"float {name}", to=TensorProto.FLOAT)
         row = _add(graph, "Flatten", [values], f"row {name}", axis=0)
-        ends += [_add(graph, end, [row], f"{end} {name}") for end in ("ReduceMin", "ReduceMax")]
+        ends[:0] = [_add(graph, end, [row], f"{end} {name}") for end in ("ReduceMin", "ReduceMax")]
     if ends:
         _add(graph, "Concat", ends, "ranges", is_output=True, axis=0)
 

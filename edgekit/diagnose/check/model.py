@@ -6,9 +6,9 @@ from typing import Any
 
 import onnx
 
-from edgekit.diagnose import check_values
-from edgekit.diagnose.check_probe import Probe, probe
-from edgekit.diagnose.check_rules import NEED_SHAPES, RULES, SEEN_ON, Rule, Use, sized_by_values
+from edgekit.diagnose.check import values
+from edgekit.diagnose.check.probe import Probe, probe
+from edgekit.diagnose.check.rules import NEED_SHAPES, RULES, SEEN_ON, Rule, Use, sized_by_values
 from edgekit.diagnose.locate.graph import Graph, subgraphs
 from edgekit.evidence.models import declared_shape, model_inputs
 from edgekit.report import Certainty, Finding, InputError
@@ -51,13 +51,11 @@ def onnx_findings(
             yield from (_rule_finding(rule, use) for use in hits)
     # Made inputs may be far from the real ones.
     measured: Certainty = "likely" if real_inputs else "possible"
-    yield from check_values.bad_index(found, real_inputs)
-    yield from check_values.fp16_overflow(
-        found, "possible" if runtime == "onnxruntime" else measured
-    )
-    yield from check_values.mixed_ranges(found, real_inputs, quantised=runtime in (None, "rknn"))
+    yield from values.bad_index(found, real_inputs)
+    yield from values.fp16_overflow(found, "possible" if runtime == "onnxruntime" else measured)
+    yield from values.mixed_ranges(found, real_inputs, quantised=runtime in (None, "rknn"))
     if runtime in (None, "mnn"):
-        yield from check_values.int32_overflow(found, measured)
+        yield from values.int32_overflow(found, measured)
     if runtime != "onnxruntime":
         yield from _dynamic_inputs(found.graph, runtime)
     if runtime in ("rknn", "ncnn"):

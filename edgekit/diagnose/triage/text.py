@@ -13,6 +13,8 @@ from edgekit.evidence.logcat import strip_prefix, strip_prefixes
 READ_WHOLE = 2**18
 """Logs of up to this many characters are read in full."""
 
+Clue = frozenset[bytes]
+
 _BLOCK = 2**14
 _BLOCKS_PER_CLUE = 8
 _VARYING = string.hexdigits.encode() + b" -"
@@ -28,7 +30,7 @@ def words(text: str) -> list[bytes]:
 
 
 def excerpt(text: str, clues: Iterable[str]) -> str:
-    """The blocks of a long log where all the words of a clue stand, with their neighbours.
+    """The blocks of a long log in which a line has all the words of a clue, and their neighbours.
 
     Most lines of a long log repeat earlier ones but for their numbers, and are skipped cheaply.
     """
@@ -41,8 +43,7 @@ def excerpt(text: str, clues: Iterable[str]) -> str:
     kept: set[int] = set()
     for index in progress.track(range(len(blocks)), "Reading the log"):
         start, end = blocks[index]
-        vocabulary = _words_of_new_lines(text[start:end], seen)
-        if met := vocabulary and [clue for clue in wanted if clue <= vocabulary]:
+        if met := _clues_in(_new_lines(text[start:end], seen), wanted):
             kept |= {max(index - 1, 0), index, min(index + 1, len(blocks) - 1)}
             wanted -= Counter(met)
     return "".join(text[slice(*blocks[index])] for index in sorted(kept))
@@ -52,15 +53,20 @@ def _line_end(text: str, at: int) -> int:
     return text.find("\n", at, at + _BLOCK // 2) + 1 or at
 
 
-def _words_of_new_lines(block: str, seen: set[bytes]) -> set[bytes]:
+def _new_lines(block: str, seen: set[bytes]) -> list[bytes]:
     raw = _COLOUR.sub("", block).encode(errors="replace")
     shapes = raw.translate(None, _VARYING).split(b"\n")
     new = set(shapes) - seen
-    if not new:
-        return set()
     seen.update(new)
-    lines = dict(zip(shapes, raw.split(b"\n"), strict=True))
-    return set(b" ".join(lines[shape] for shape in new).translate(_TO_WORDS).split())
+    lines = dict(zip(shapes, raw.split(b"\n"), strict=True)) if new else {}
+    return [lines[shape].translate(_TO_WORDS) for shape in new]
+
+
+def _clues_in(lines: list[bytes], clues: Iterable[Clue]) -> list[Clue]:
+    vocabulary = set(b" ".join(lines).split())
+    near = [clue for clue in clues if clue <= vocabulary] if lines else []
+    by_line = [set(line.split()) for line in lines] if near else []
+    return [clue for clue in near if any(map(clue.issubset, by_line))]
 
 
 def undressed(text: str) -> str:

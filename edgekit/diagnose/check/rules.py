@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 
-from edgekit.diagnose.check_probe import Probe
+from edgekit.diagnose.check.probe import Probe
 from edgekit.report import Certainty
 
 SEEN_ON = {"mnn": ["MNN 3.6.1"], "ncnn": ["ncnn 1.0.20261020 with pnnx 20261020"]}

@@ -1,20 +1,18 @@
-"""What does this crash or converter log mean?"""
+"""From a log to a report: its crashes, its known messages, and what is left over."""
 
 import re
 from dataclasses import replace
 from typing import Any
 
-from edgekit.diagnose import triage_messages, triage_text
-from edgekit.diagnose.triage_crash import crash_finding
-from edgekit.diagnose.triage_messages import Message, Sighting, sightings
-from edgekit.diagnose.triage_sizes import factor
+from edgekit.diagnose.triage.catalogue import Message, Sighting, clues, sightings
+from edgekit.diagnose.triage.causes import crash_finding
+from edgekit.diagnose.triage.sizes import factor
+from edgekit.diagnose.triage.text import READ_WHOLE, excerpt, undressed
 from edgekit.evidence import crash
 from edgekit.evidence.sources import read_text
 from edgekit.report import Finding, InputError, Report
 
-LESSONS = {
-    1: "01_async_staleness",
-    2: "02_cache_incoherence",
+_LESSONS = {
     3: "03_gridsample_out_of_bounds",
     4: "04_opset_null_output",
     5: "05_raw_input_encoding",
@@ -28,6 +26,7 @@ _ALARMS = (
 )
 _ALARM = re.compile("|".join(_ALARMS) + r"|\bnan\b|(?-i:^E[ /]|\[E[\]:])", re.I | re.M)
 _MOST_CRASHES = 10
+_MOST_FINDINGS = 30
 _MOST_LINES = 5
 _GLANCE = 2**15
 
@@ -40,8 +39,7 @@ def triage(log: Any) -> Report:
     whole = read_text(log)
     if not whole or whole.isspace():
         raise InputError("the log is empty")
-    clues = [*triage_messages.clues(), *crash.CLUES, *_ALARMS]
-    text = triage_text.undressed(triage_text.excerpt(whole, clues))
+    text = undressed(excerpt(whole, [*clues(), *crash.CLUES, *_ALARMS]))
     seen = sightings(text)
     harmless = [sighting for sighting in seen if _is_harmless(sighting, text)]
     faults = [sighting for sighting in seen if not _is_harmless(sighting, text)]
@@ -52,14 +50,16 @@ def triage(log: Any) -> Report:
     if findings:
         _conclude_fault(report)
     else:
-        _conclude_without_fault(report, _unknown_errors(text, seen), known=bool(harmless))
+        # Only a log that was read in full can be called clean.
+        known = bool(harmless) and len(whole) <= READ_WHOLE
+        _conclude_without_fault(report, _unknown_errors(text, seen), known=known)
     return report
 
 
 def looks_like_log(text: str) -> bool:
     """Whether either end of `text` has a crash, a known message or a line that reports an error."""
     ends = text if len(text) < 2 * _GLANCE else text[:_GLANCE] + "\n" + text[-_GLANCE:]
-    ends = triage_text.undressed(ends)
+    ends = undressed(ends)
     if any(match[0].lower() != "nan" for match in _ALARM.finditer(ends)):
         return True
     return bool(sightings(ends) or crash.read_crashes(ends))
@@ -81,7 +81,7 @@ def _crash_findings(text: str) -> list[Finding]:
     crashes = crash.read_crashes(text)[:_MOST_CRASHES]
     findings = [crash_finding(each) for each in crashes]
     for finding in findings:
-        finding.evidence["lesson"] = LESSONS.get(_LESSON_OF_CRASH.get(finding.kind, 0))
+        finding.evidence["lesson"] = _LESSONS.get(_LESSON_OF_CRASH.get(finding.kind, 0))
     tops = "\n".join(str(frame) for each in crashes for frame in each.frames[:8])
     return findings + _message_findings(sightings(tops, of_frames=True), tops)
 
@@ -94,7 +94,7 @@ def _message_findings(seen: list[Sighting], text: str) -> list[Finding]:
             operator = each.fields.get("op_type") if each.message.kind == "unsupported-op" else None
             first.setdefault((id(each.message), operator), each)
     ranked = sorted(first.values(), key=lambda sighting: _rank(sighting.message))
-    return [_message_finding(sighting, text) for sighting in ranked]
+    return [_message_finding(sighting, text) for sighting in ranked[:_MOST_FINDINGS]]
 
 
 def _rank(message: Message) -> tuple[bool, bool]:
@@ -119,7 +119,7 @@ def _message_finding(sighting: Sighting, text: str) -> Finding:
         summary, evidence = f"{summary} {sentence}", evidence | factors
     evidence |= {"runtime": message.runtime, "line": _line_at(text, sighting.start)}
     if message.lesson:
-        evidence["lesson"] = LESSONS[message.lesson]
+        evidence["lesson"] = _LESSONS[message.lesson]
     return Finding(message.kind, message.certainty, summary, evidence, message.fix)
 
 
@@ -149,12 +149,18 @@ def _unknown_errors(text: str, seen: list[Sighting]) -> list[str]:
     return list(lines)
 
 
+def _in_brief(finding: Finding) -> str:
+    evidence, kind = finding.evidence, finding.kind.replace("-", " ")
+    if "line" in evidence:
+        return f"{kind} ({evidence['runtime']})"
+    place = evidence["function"] or evidence["library"]
+    return f"{kind} ({evidence['signal'] or 'no signal'})" + f" in {place}" * bool(place)
+
+
 def _conclude_fault(report: Report) -> None:
-    first = report.findings[0]
-    report.summary = first.summary
-    causes = [finding for finding in report.findings if "line" in finding.evidence]
-    if causes and causes[0] is not first:
-        report.summary += f" The log also shows: {causes[0].summary}"
+    shown = list(dict.fromkeys(map(_in_brief, report.findings)))
+    more = f", and {len(shown) - 3} more" if len(shown) > 3 else ""
+    report.summary = f"The log shows {'; '.join(shown[:3])}{more}."
     lessons = dict.fromkeys(finding.evidence.get("lesson") for finding in report.findings)
     report.facts["lessons"] = [lesson for lesson in lessons if lesson]
     report.notes += [f"Lesson {name} covers such a fault." for name in report.facts["lessons"]]

@@ -1,14 +1,16 @@
-"""What will go wrong with this ONNX model, ncnn param or TIDL config?"""
+"""Tell what kind of file was given, check it, and decide the verdict."""
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from edgekit.diagnose.check_param import ends, param_findings
+from edgekit.diagnose.check.param import ends, param_findings
 from edgekit.evidence.param import looks_like_param, read_param
 from edgekit.evidence.sources import as_path, read_bytes, read_text
+from edgekit.evidence.tidl import parse_config
 from edgekit.report import Finding, InputError, Report
 from edgekit.runtimes.environments import parse
 
@@ -17,11 +19,6 @@ Kind = Literal["onnx", "param", "tidl"]
 _HEAD = 2**14
 # A small ir_version, then the tag of another of ModelProto's fields.
 _ONNX_START = re.compile(rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
-_TIDL_SETTING = re.compile(
-    r"^[ \t]*(?:in(?:Width|Height|NumChannels|Data\w*|FileFormat|ElementType|QuantFactor|Mean"
-    r"|Scale)|rawDataInElementType|modelType|inputNetFile|netBinFile|num\w+Bits)[ \t]*[=＝]",
-    re.MULTILINE | re.IGNORECASE,
-)
 _BY_SUFFIX: dict[str, Kind] = {".onnx": "onnx", ".param": "param"}
 _MOST_ALIKE = 5
 
@@ -64,7 +61,8 @@ def kind_of(source: Any) -> Kind | None:
     text = head.decode("utf-8-sig", "replace")
     if looks_like_param(text):
         return "param"
-    if _TIDL_SETTING.search(text.replace("\r", "\n")):
+    with suppress(InputError):
+        parse_config(text.replace("\r", "\n"))
         return "tidl"
     return _BY_SUFFIX.get(path.suffix.lower()) if path else None
 
@@ -91,7 +89,7 @@ def _check_param(text: str, version: str | None, inputs: Any) -> Report:
 
 
 def _check_model(source: Any, runtime: str | None, version: str | None, inputs: Any) -> Report:
-    from edgekit.diagnose.check_onnx import measure, onnx_findings
+    from edgekit.diagnose.check.model import measure, onnx_findings
     from edgekit.evidence.models import read_model
 
     found = measure(read_model(source), inputs)
@@ -111,8 +109,10 @@ def _check_model(source: Any, runtime: str | None, version: str | None, inputs: 
 def _report(subject: str, found: Iterable[Finding]) -> Report:
     """What is only `possible` is worth knowing, and does not make the file a fault."""
     findings = sorted(_grouped(found), key=lambda finding: finding.certainty == "possible")
-    if findings and findings[0].certainty != "possible":
-        return Report(tool="check", verdict="fault", summary=findings[0].summary, findings=findings)
+    if faults := [finding for finding in findings if finding.certainty != "possible"]:
+        kinds = ", ".join(dict.fromkeys(fault.kind.replace("-", " ") for fault in faults))
+        summary = f"This {subject} will run into trouble: {kinds}."
+        return Report(tool="check", verdict="fault", summary=summary, findings=findings)
     rest = "; what follows is only worth knowing" if findings else ""
     summary = f"No trouble was found in this {subject}{rest}."
     return Report(tool="check", verdict="clean", summary=summary, findings=findings)
@@ -122,9 +122,8 @@ def _grouped(findings: Iterable[Finding]) -> list[Finding]:
     """The first few of each sort; the last of them counts the others."""
     sorts: dict[tuple[Any, ...], list[Finding]] = {}
     for finding in findings:
-        operator = finding.evidence.get("op_type") if finding.kind != "config" else None
-        rule = finding.fix if finding.kind != "config" else None
-        sorts.setdefault((finding.kind, finding.certainty, operator, rule), []).append(finding)
+        sort = finding.kind, finding.certainty, finding.evidence.get("op_type")
+        sorts.setdefault(sort, []).append(finding)
     kept = []
     for alike in sorts.values():
         *first, last = alike[:_MOST_ALIKE]

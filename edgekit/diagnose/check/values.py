@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import TensorProto
 
-from edgekit.diagnose.check_probe import FLOATS, Probe, through_fp16
+from edgekit.diagnose.check.probe import FLOATS, Probe, through_fp16
 from edgekit.diagnose.locate.graph import Graph
 from edgekit.report import Certainty, Finding
 

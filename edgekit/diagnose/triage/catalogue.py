@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from edgekit.diagnose.triage_text import words
+from edgekit.diagnose.triage.text import words
 from edgekit.report import Certainty
 
 _FIELD = re.compile(r"\{(\w+)(?::(\w+))?\}")
@@ -25,7 +25,6 @@ _FIELD_PATTERNS = {
 # Element types as C++ names and mangles them.
 _TYPES = {"float": "float32", "double": "float64", "f": "float32", "d": "float64"}
 _TYPES |= {"l": "int64", "x": "int64", "i": "int32", "h": "uint8", "a": "int8", "b": "bool"}
-_MOST_MATCHES = 200
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ def _search(message: Message, text: str, letters: bytes) -> Iterator[Sighting]:
         # Compiling every form would take longer than all the rest of a short run.
         if all(run in letters for run in _fixed_runs(form)):
             types = dict(_FIELD.findall(form))
-            for _, match in zip(range(_MOST_MATCHES), _compiled(form).finditer(text), strict=False):
+            for match in _compiled(form).finditer(text):
                 fields = {name: _value(match[name], kind) for name, kind in types.items()}
                 yield Sighting(message, fields, match.start(), match.end())
 

@@ -113,7 +113,7 @@ class ByteStrip(Labels):
     COUNT = 32
 
     def __init__(self, axes: Axes, title: str) -> None:
-        super().__init__(axes, 11)
+        super().__init__(axes, 10)
         axes.set(xlim=(-0.5, self.COUNT - 0.5), ylim=(-1, 1), yticks=[], xlabel=title)
         axes.set_xticks(range(0, self.COUNT, 4))
 

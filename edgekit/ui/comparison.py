@@ -17,7 +17,7 @@ _BINS = 64
 
 
 class Comparison(Scene[Shown]):
-    """Every axis is a share of its range, so no change of settings has to redraw the axes."""
+    """Every axis is a share of its range, so only a change of shape redraws the axes."""
 
     inches = (9, 5)
 
@@ -25,20 +25,18 @@ class Comparison(Scene[Shown]):
         axes = self.figure.subplot_mosaic("eod;hhh;bbb", height_ratios=[9, 2.6, 1])
         titles = {"e": "Expected", "o": "Observed", "d": "Difference"}
         self.rasters = [self.picture(axes[name], titles[name], 100, 100) for name in titles]
-        for name in titles:
-            axes[name].set(xlabel="column (%)", ylabel="row (%)")
+        self.planes = [axes[name] for name in titles]
+        for each in self.planes:
+            each.set(xlabel="column (%)", ylabel="row (%)", aspect="auto")
         histogram = axes["h"]
-        histogram.set(xlim=(0, 1), ylim=(0, 1.1), ylabel="count (root)", yticks=[], xlabel="value")
+        histogram.set(xlim=(0, 1), ylim=(0, 1.1), ylabel="√count", yticks=[], xlabel="value")
         histogram.set_xticks([0.05, 0.5, 0.95], [" "] * 3)
         looks = [(style.RIGHT, "-", "expected"), (style.WRONG, "--", "observed")]
         self.counts = [
             self.moving(*histogram.plot([], [], c=colour, ls=line, label=name, ds="steps-mid"))
             for colour, line, name in looks
         ]
-        histogram.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False).set_in_layout(
-            False
-        )
-        self.figure.get_layout_engine().set(rect=(0, 0, 0.88, 1))  # type: ignore[union-attr,call-arg]
+        histogram.legend(loc="lower right", bbox_to_anchor=(1, 0.92), ncols=2, frameon=False)
         self.ticks = self.moving(Labels(histogram, 10))
         self.ticks.set_clip_on(False)
         self.bytes = self.moving(ByteStrip(axes["b"], "observed bytes, from this plane's first"))
@@ -48,6 +46,8 @@ class Comparison(Scene[Shown]):
         observed, expected = buffer.plane(number), reference.plane(number) if reference else None
         for raster, plane in zip(self.rasters, [expected, observed], strict=False):
             raster.show(plane.values, *_range(plane.values)) if plane else raster.clear()
+        for axes in self.planes:
+            axes.set_box_aspect(min(1.0, max(0.4, observed.size[0] / observed.size[1])))
         self._show_histogram([expected, observed])
         self.bytes.show_bytes(buffer.raw[observed.first_byte :][: ByteStrip.COUNT].tobytes())
         text = "Plane {} of {}, {} x {}. ".format(

@@ -25,13 +25,18 @@ def first_look(ticket: Ticket) -> ImagesScene:
     return ImagesScene(Images({name: a[(0,) * (a.ndim - 2)] for name, a in arrays.items()}))
 
 
-def describe(item: Any) -> str:
+def describe(ticket: Ticket) -> str:
+    held = ticket.evidence._asdict().items()
+    return "\n".join(f"{name}: {_described(item)}" for name, item in held if item is not None)
+
+
+def _described(item: Any) -> str:
     if isinstance(item, np.ndarray):
         return f"{item.dtype} {item.shape}, from {item.min():.4g} to {item.max():.4g}"
     if isinstance(item, bytes):
         return f"{len(item):,} bytes, starting {item[:24].hex(' ')}"
     if isinstance(item, dict):
-        return "; ".join(f"{name} is {describe(tensor)}" for name, tensor in item.items())
+        return "; ".join(f"{name} is {_described(tensor)}" for name, tensor in item.items())
     if isinstance(item, str):
         return f"\n{item}"
     operators = ", ".join(node.op_type for node in item.graph.node)

@@ -57,7 +57,7 @@ class Scene(ABC, Generic[Result]):
 
     def _rendered(self) -> Image.Image:
         backdrop = [
-            (axes.viewLim.bounds, axes.get_title(), axes.get_xlabel(), axes.get_ylabel())
+            (axes.viewLim.bounds, axes.get_box_aspect(), axes.get_title(), axes.get_xlabel())
             for axes in self.figure.axes
         ]
         if backdrop != self._drawn_for:

@@ -10,13 +10,18 @@ from threading import Event
 from typing import Any
 
 import ipywidgets as widgets
+import numpy as np
 
 from edgekit import progress
-from edgekit.cases.workbench.desk import EXAMPLES, Desk
+from edgekit.cases.workbench.desk import Desk
+from edgekit.cases.workbench.examples import EXAMPLES, packed_example
 from edgekit.cases.workbench.plan import Call, Result, carry_out, plan
+from edgekit.cases.workbench.planes import Buffer
 from edgekit.cases.workbench.roles import Item, Role
+from edgekit.faults.storage import Storage
 from edgekit.report import InputError
 from edgekit.ui import controls, page
+from edgekit.ui.comparison import Comparison
 from edgekit.ui.panel import live_or_still
 from edgekit.ui.viewers import VIEWERS
 
@@ -40,6 +45,7 @@ class Workbench:
             rows=4,
             layout=_WIDE,
         )
+        self.add = self._button("Add text", self._take_paste, primary=True)
         self.upload = widgets.FileUpload(multiple=True, description="Upload files")
         self.upload.observe(lambda _: self._guarded(self._take_uploads), "value")
         self.options = _options()
@@ -52,9 +58,9 @@ class Workbench:
         examples = [self._button(name, partial(self.load_example, name)) for name in EXAMPLES]
         limit = widgets.Label("Uploads: up to 10 MB at a time. For larger files, type the path.")
         rows = [
-            controls.row([widgets.Label("Examples:"), *examples]),
+            controls.row([widgets.Label("Try:"), *examples]),
             self.paste,
-            controls.row([self._button("Add text", self._take_paste, True), self.upload, limit]),
+            controls.row([self.add, self.upload, limit]),
             self.listing,
             controls.row(self.options.values()),
             controls.row([self._button("Run again", self.diagnose), self.cancel, self.save]),
@@ -69,8 +75,8 @@ class Workbench:
 
     def diagnose(self) -> None:
         """Start the tools that apply, in place of any that are still running."""
-        self._cancelled.set()
-        self._cancelled = Event()
+        replaced, self._cancelled = self._cancelled, Event()
+        replaced.set()
         self._list_items()
         self.save.disabled, self.shown.children = True, []
         calls = plan(
@@ -102,6 +108,8 @@ class Workbench:
                 sections = [_section(result) for result in results]
                 progress.pulse()
         except progress.Cancelled:
+            if cancelled is self._cancelled:  # Not merely replaced by a newer run.
+                self._say("Cancelled. Everything that you entered is still here.")
             return
         except Exception as error:  # On this thread nobody else would ever see it.
             self._say(f"edgekit itself failed: {error!r}", problem=True)
@@ -113,9 +121,9 @@ class Workbench:
         self.status.value = ""
 
     def _cancel(self) -> None:
-        self._cancelled.set()
         self.cancel.disabled = True
-        self._say("Cancelled. Everything that you entered is still here.")
+        self._say("Stopping ...")
+        self._cancelled.set()
 
     def _take_paste(self) -> None:
         self.desk.add_text(self.paste.value)
@@ -165,7 +173,9 @@ class Workbench:
         self.status.value = controls.sentence(message, problem=problem)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        return live_or_still(self.box, None)
+        reference, dump = packed_example()
+        as_received = Buffer(np.frombuffer(dump, np.uint8), Storage("int8"), reference.shape)
+        return live_or_still(self.box, Comparison((Buffer.of(reference), as_received, 0)))
 
 
 def _options() -> dict[str, Any]:
@@ -174,7 +184,7 @@ def _options() -> dict[str, Any]:
         return widgets.Combobox(placeholder=example, **look, **more)
 
     return {
-        "runtime": box("run model on", "mnn, ncnn ...", options=["mnn", "ncnn", "onnxruntime"]),
+        "runtime": box("runtime", "mnn, ncnn ...", options=["mnn", "ncnn", "onnxruntime"]),
         "shape": box("raw shape", "inferred, or 1,3,224,224"),
         "dtype": box(
             "raw type", "inferred, or int8", options=["float32", "float16", "int8", "uint8"]

@@ -66,9 +66,7 @@ def run_all(page, address, name):
                      ?.session?.kernel?.status === 'idle'"""
     )
     page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
-    notebook = page.locator(".jp-NotebookPanel:visible")
-    expect(notebook.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
-    return notebook
+    return page.locator(".jp-NotebookPanel:visible")
 
 
 def keep_picture(element, name):

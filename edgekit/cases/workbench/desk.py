@@ -5,21 +5,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from edgekit.cases import null_output
-from edgekit.cases.material import report_text
+from edgekit.cases.workbench.examples import EXAMPLES
 from edgekit.cases.workbench.roles import Item, Role, assign, identify
 from edgekit.evidence.sources import as_path
 from edgekit.files import write_new
 from edgekit.report import InputError
-
-EXAMPLES = {
-    "1: one frame late": ["1_logcat"],
-    "2: one in a thousand": ["2_right", "2_wrong"],
-    "3: crash in ncnn": ["3_gdb", "3_onnx2ncnn"],
-    "4: tombstone": ["4_tombstone"],
-    "5: TIDL config": ["5_config", "5_tensor"],
-    "A real MNN fault": [],
-}
 
 
 class Desk:
@@ -51,14 +41,10 @@ class Desk:
         self.items = [item for item in self.items if item not in self._examples]
         for item in self.items:
             item.chosen = Role.UNUSED
-        files = {f"{stem}.txt": report_text(stem).encode() for stem in EXAMPLES[name]}
-        if "1_logcat.txt" in files:
-            files["xor_truth.txt"] = b"0\n1\n1\n"
-        model = {"segmenter.onnx": null_output.network(10, "Resize").SerializeToString()}
-        own = len(self.items)
-        self.add_files(files or model)
+        own, example = len(self.items), EXAMPLES[name]
+        self.add_files(example.files())
         self._examples = self.items[own:]
-        return "" if files else "mnn"
+        return example.runtime
 
     def choose(self, item: Item, role: Role) -> None:
         item.chosen = role

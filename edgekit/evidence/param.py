@@ -71,6 +71,8 @@ def read_param(text: str) -> Param:
     param = Param(has_magic, int(counts[1]), int(counts[2]))
     for number, line in lines[has_magic + 1 :]:
         _add_layer(param, number, _TOKEN.findall(line))
+    if any(layer.type == "pnnx.Input" for layer in param.layers):
+        raise InputError("this is pnnx's own graph; ncnn loads the .ncnn.param beside it")
     return param
 
 

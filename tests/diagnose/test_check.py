@@ -52,6 +52,7 @@ def test_bad_input(tmp_path):
     for file, runtime in [
         *((tmp_path / name, None) for name in ("cut.ONNX", "empty.param", "none.onnx", "")),
         ("some words\n", None),
+        (PARAM.replace("Input", "pnnx.Input"), None),
         (PARAM, "mnn"),
         (PARAM, "tensorflow"),
         (net("y = Expand(x, huge)", huge=[10**9, 4, 16]), "mnn"),

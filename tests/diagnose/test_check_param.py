@@ -47,6 +47,7 @@ BROKEN = {
 }
 SOUND = {
     "plain": chain(RELU),
+    "uncounted noop": param("Input x 0 1 x", RELU, "Noop end 1 1 y z", counts="2 2"),
     "spare blobs": chain(RELU, counts="2 9"),
     "one blob twice in one layer": chain("BinaryOp y 2 1 x x y 0=2"),
     "new softmax": chain("Softmax y 1 1 x y 0=1 1=1"),

@@ -101,7 +101,7 @@ CASES = {
     "mnn bitshift": (
         "null-output",
         Net(f'{BYTES} c = BitShift<direction="LEFT">(b, one_bit) y = Cast<to=1>(c)'),
-        Net(f"{BYTES} y = Cast<to=1>(b)"),
+        Net(f'{BYTES} w = Cast<to=12>(b) c = BitShift<direction="LEFT">(w, w) y = Cast<to=1>(c)'),
     ),
     "mnn scan": (
         "unsupported-op",

@@ -113,6 +113,8 @@ def _counts(param: Param) -> Iterator[Finding]:
     certainty: Certainty = "likely"
     if 0 < param.layer_count < layers:
         effect = "ncnn ignores the last layers"
+        if all(layer.type == "Noop" for layer in param.layers[param.layer_count :]):
+            certainty = "possible"
     elif param.layer_count != layers or not layers:
         effect = "ncnn fails to load it, and the file may be cut short"
     elif param.blob_count < blobs:

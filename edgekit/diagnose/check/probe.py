@@ -1,6 +1,7 @@
 """One run of a model on onnxruntime that records each tensor's range, and a few shapes."""
 
 import math
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,6 +34,7 @@ class Probe:
     outputs: Tensors = field(default_factory=dict)
     refusal: str = ""
     """Why there was no run."""
+    refused: onnx.NodeProto | None = None
 
     def peak(self, name: str) -> float:
         return max(map(abs, self.ranges.get(name, (0, 0))))
@@ -52,6 +54,9 @@ def probe(graph: Graph, inputs: Tensors, shapes_of: Collection[str]) -> Probe:
     outcome = _run(piece)
     if outcome.facts.get("stage") != "done":
         found.refusal = " ".join(outcome.log.split())[-600:] or str(outcome)
+        if number := re.search(rf"{_OWN}#(\d+)", found.refusal):
+            found.refused = graph.nodes[int(number[1])]
+            found.refusal = found.refusal.replace(number[0], found.refused.name)
         return found
     found.outputs = {name: value for name, value in outcome.outputs.items() if _OWN not in name}
     found.shapes |= {n: tuple(outcome.outputs[f"{_OWN}shape {n}"].tolist()) for n in unknown}
@@ -78,7 +83,7 @@ def _whole(graph: Graph, inputs: Tensors) -> Piece:
     """The model with its nodes named by number, so that onnxruntime's errors can be traced."""
     piece = graph.piece(graph.used, [n for n in graph.outputs if n in graph.producer], inputs)
     for index, node in zip(graph.used, piece.model.graph.node, strict=True):
-        node.name = f"#{index}#"
+        node.name = f"{_OWN}#{index}"
     return piece
 
 

@@ -161,9 +161,10 @@ RULES = [
         certainty="possible",
     ),
     Rule(
-        "mnn", "BitShift", "null-output", lambda use: True,
-        "converts, but MNN cannot run it and leaves the output null",
-        "Multiply or divide by a power of two instead.",
+        "mnn", "BitShift", "null-output",
+        lambda use: use.probe.types.get(use.input(0)) == onnx.TensorProto.UINT8,
+        "converts, but MNN cannot run it on uint8 and leaves the output null",
+        "Cast to uint32 first.",
     ),
     Rule(
         "mnn", "Scan", "unsupported-op", lambda use: True,

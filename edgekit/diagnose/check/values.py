@@ -20,19 +20,16 @@ _REARRANGING = re.compile(
 _SCORING = ("Sigmoid", "Softmax")
 
 
-def refused_node(probe: Probe) -> int | None:
-    number = re.search(r"#(\d+)#", probe.refusal)
-    return int(number[1]) if number and int(number[1]) < len(probe.graph.nodes) else None
-
-
 def bad_index(probe: Probe, real_inputs: bool) -> Iterator[Finding]:
     """onnxruntime checks indices; device runtimes mostly read wherever they point."""
-    graph, index = probe.graph, refused_node(probe)
-    if index is None or not graph.nodes[index].op_type.startswith(_INDEXING):
+    graph, node = probe.graph, probe.refused
+    if node is None or not node.op_type.startswith(_INDEXING):
         return
-    complaint = re.search(r"(?:invalid |Out of range value in )?ind(?:ex|ice).*", probe.refusal)
-    if complaint and (real_inputs or graph.nodes[index].input[1] in graph.static):
-        place = graph.describe(index)
+    complaint = re.search(
+        r"(?:indices element out|invalid ind|Out of range value).*", probe.refusal
+    )
+    if complaint and (real_inputs or graph.static.issuperset(node.input[1:2])):
+        place = graph.describe(graph.producer[node.output[0]])
         summary = f"{place['op_type']} {place['node']} gets an index out of range: {complaint[0]}"
         fix = "Match the tokeniser or labels to the model; a device may return junk and no error."
         yield Finding("index-range", "proven", summary, place | {"seen_on": ["onnxruntime"]}, fix)

@@ -113,8 +113,6 @@ def _diagnose(words: Sequence[str]) -> int:
     overwrite = arguments["overwrite"] if tool == "encode" else arguments.pop("overwrite")
     if page:
         _refuse_unwritable(Path(page).expanduser(), overwrite)
-    if tool == "explain" and (attributes := arguments.pop("attributes")):
-        arguments["observed"] = edgekit.load(arguments["observed"], attributes=attributes)
     report: Report = getattr(edgekit, tool)(**arguments)
     try:
         print(json.dumps(report.to_dict(), indent=1) if as_json else report, flush=True)

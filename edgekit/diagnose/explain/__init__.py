@@ -1,8 +1,15 @@
 """Why two tensors differ.
 
-A hypothesis is a `Placement` (where each value went, and as which type) and a `Curve` (what
-happened to its value). `search` finds the best one on a small `sample`, `verify` tries it on every
-value, `damage` classifies what still differs, and `verdict` puts the result into words.
+A hypothesis is a `placement` (where each value went, and as which type) and a `curve` (what
+happened to it). Start reading at `verdict`, then `diagnosis`, which runs these steps:
+
+1. `inputs` reads the arguments, and `sample` picks 2,048 places of the expected tensor.
+2. `search` orders `candidates` and their `moves` by `ranking`, and has `fit` find the curves of
+   the best. `points`, `regression` and `score` serve `fit`.
+3. `verify` tries the winner on every value; `damage` and `lines` name what still differs.
+4. `belief` sets the certainty; `describe_*`, `known` and `views` put the result into words.
+
+`alone` looks at one tensor by itself.
 """
 
 from edgekit.diagnose.explain.verdict import Explanation, explain

@@ -48,9 +48,9 @@ def invalid(flat: Array) -> Iterator[Finding]:
     for start in range(0, flat.size if flat.dtype.kind == "f" else 0, _WINDOW):
         block = flat[start : start + _WINDOW]
         if bad := block.size - np.count_nonzero(np.isfinite(block)):
-            nans, count = nans + np.count_nonzero(np.isnan(block)), count + bad
+            nans, count = nans + int(np.isnan(block).sum()), count + int(bad)
     if count:
-        yield non_finite(int(nans), int(count))
+        yield non_finite(nans, count)
     elif flat.size > 3 and run_start(flat) == 0:
         yield constant(float(flat[0]), "likely")
 

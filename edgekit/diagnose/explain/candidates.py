@@ -153,7 +153,7 @@ def _packed(
             continue
         lanes, left = divmod(count, math.prod(shape) // shape[axis])
         solved = [lanes] if not left and shape[axis] < lanes < 2 * shape[axis] + 64 else []
-        for block in [*_BLOCKS, *solved, *[2] * (axis == usual)]:
+        for block in [*_BLOCKS, *solved, *[2] * (axis == usual and shape[axis] > 2)]:
             if axis == stored[-1] and (order or block < shape[axis]) and len(shape) < 3:
                 continue
             storage = Storage(order=order, block=block, channels=None if axis == usual else axis)

@@ -41,19 +41,16 @@ class _Order:
     steps: list[int]
     position: Callable[[Array], Array]
     value: Callable[[Array], Array]
+    """Padding reads as 0, which is no evidence either way."""
 
 
 class Damage:
     """`findings` name what they can; `left` holds the flat indices of the rest."""
 
-    def __init__(
-        self, sample: Sample, buffer: Buffer, fit: Fit, outcome: Outcome, named: bool = True
-    ) -> None:
+    def __init__(self, sample: Sample, buffer: Buffer, fit: Fit, outcome: Outcome) -> None:
         self.sample, self.buffer, self.fit, self.outcome = sample, buffer, fit, outcome
         self.left = outcome.where
         self.findings: list[Finding] = []
-        if not named:
-            return
         if outcome.overflowed:
             summary = f"{outcome.overflowed:,} values past 65,504 overflowed half precision."
             self._add("fp16-overflow", "proven", summary, FP16_FIX, count=outcome.overflowed)
@@ -97,7 +94,9 @@ class Damage:
             elements.itemsize,
             placement.steps,
             lambda flat: placement.index(np.unravel_index(flat, shape), elements.size),
-            lambda index: placement.storage.decode(elements[index]),
+            lambda index: np.where(
+                placement.holds(index), placement.storage.decode(elements[index]), 0
+            ),
         )
         source = _Order(
             "tensor before it was converted",
@@ -172,7 +171,7 @@ class Damage:
     def _in_few_slices(self, flat: Array, lines: int) -> bool:
         """Many lines in the same channels are those channels' own lines, badly fitted."""
         hits = np.bincount(np.unravel_index(flat, self.sample.shape)[self.fit.curve.axis or 0])
-        return lines > 12 and np.count_nonzero(hits) < min(lines, self.fit.curve.gain.size) / 3
+        return bool(lines > 12 and (hits > 0).sum() < min(lines, self.fit.curve.gain.size) / 3)
 
     def _non_finite(self) -> None:
         places = np.unravel_index(self.left, self.sample.shape)

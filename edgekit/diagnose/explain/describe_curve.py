@@ -26,7 +26,7 @@ def describe_curve(sample: Sample, fit: Fit) -> list[Finding]:
     if fit.curve.activation.name:
         findings.append(_activation(fit.curve.activation))
     if any(finding.kind == "quantisation" for finding in findings):
-        findings[:0] = _collapsed(sample, fit.curve)
+        findings += _collapsed(sample, fit.curve)
     return findings
 
 
@@ -63,7 +63,7 @@ def _rounds(curve: Curve, x: Array, spread: float) -> bool:
         return True
     own = 1.0 if (x == np.rint(x)).all() else find_grid(x)
     ratio = abs(own * curve.gain) / curve.step
-    return abs(ratio - min(max(round(ratio), 1), 4)) > (0.03 if curve.noise else 1e-4)
+    return bool(abs(ratio - np.clip(round(ratio), 1, 4)) > (0.03 if curve.noise else 1e-4))
 
 
 def _are_codes(curve: Curve, x: Array) -> bool:
@@ -128,7 +128,7 @@ def _quantisation(scale: Any, zero: Any, dtype: str, **more: Any) -> Finding:
         fix += f" * np.array({_short(scale)})).swapaxes({more['axis']}, -1)"
     else:
         summary = f"The values are codes with scale {scale:.6g} and zero point {brief(zero)}."
-        fix = f"x = (x.astype(np.float32) - {brief(zero)}) * {scale:.7g}"
+        fix = f"x = {_less('x.astype(np.float32)', zero)} * {scale:.7g}"
     evidence = {"scale": scale, "zero_point": zero, "dtype": dtype, **more}
     return Finding("quantisation", "proven", summary, evidence, fix)
 
@@ -142,7 +142,7 @@ def _regridded(curve: Curve, x: Array, mistake: str) -> Finding:
     summary += f", and dequantised with {mistake}." if mistake else " and dequantised."
     fix = "If this is too coarse, recalibrate, or keep this tensor in 16 bits."
     if mistake:
-        fix = f"x = (x - {curve.offset:.7g}) / {curve.gain:.7g}"
+        fix = f"x = {_less('x', curve.offset)} / {curve.gain:.7g}"
     evidence = {"scale": scale, "zero_point": zero, "zero_point_is_inferred": True}
     return Finding("quantisation", "proven", summary, evidence, fix)
 
@@ -156,17 +156,20 @@ def _normalisation(curve: Curve, known: Renormalised | None) -> Finding:
         summary = f"The pixels are normalised as {known.used.name}, not as {known.wanted.name}."
         evidence |= {"name": known.used.name, "expected_name": known.wanted.name}
         gain, offset = gain / known.gain, (offset - known.offset) / known.gain
-    fix = f"x = (x - {_short(offset)}) / {_short(gain)}"
-    if curve.axis is not None:
+    if curve.axis is None:
+        fix = f"x = {_less('x', offset if abs(offset) > 1e-6 * abs(gain) else 0)} / {gain:.7g}"
+    else:
         swap = f"swapaxes({curve.axis}, -1)"
         fix = f"x = ((x.{swap} - np.array({_short(offset)})) / {_short(gain)}).{swap}"
     return Finding("normalisation", "proven", summary, evidence, fix)
 
 
-def _short(figures: Any) -> str:
-    return (
-        brief([float(f"{f:.7g}") for f in figures], 10**6) if np.ndim(figures) else f"{figures:.7g}"
-    )
+def _less(name: str, amount: float) -> str:
+    return f"({name} {'-' if amount > 0 else '+'} {abs(amount):.9g})" if amount else name
+
+
+def _short(figures: Array) -> list[float]:
+    return [float(f"{figure:.7g}") for figure in figures]
 
 
 def _activation(activation: Activation) -> Finding:
@@ -180,7 +183,8 @@ def _activation(activation: Activation) -> Finding:
     fix = {
         "sigmoid": "x = 1 / (1 + np.exp(-x))",
         "relu": "x = np.maximum(x, 0)",
-        "softmax": f"x = np.exp(x - x.max({axis}, keepdims=True))\nx /= x.sum({axis}, keepdims=True)",
+        "softmax": f"x = np.exp(x - x.max({axis}, keepdims=True))\n"
+        f"x /= x.sum({axis}, keepdims=True)",
     }[name]
     return Finding("activation", "proven", f"The {name}{along} is missing.", evidence, fix)
 

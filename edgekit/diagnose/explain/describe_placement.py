@@ -2,73 +2,90 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from edgekit.diagnose.explain.placement import Buffer, Placement
 from edgekit.faults.storage import Storage, channel_axis
-from edgekit.report import Finding
+from edgekit.report import Certainty, Finding
+
+_USUAL_BLOCKS = (4, 8, 16)
 
 
 def describe_placement(placement: Placement, buffer: Buffer, wanted: str) -> list[Finding]:
     """In the order in which to undo them. `raw` is the buffer and `x` the tensor so far."""
-    parts = (
-        _encoding(placement, buffer, wanted),
-        _arrangement(placement, buffer),
-        _moves(placement),
-    )
-    return [finding for part in parts for finding in part]
+    stored = [*_encoding(placement, buffer, wanted), *_offset(placement)]
+    stored += _arrangement(placement, buffer)
+    if stored and stored[-1].kind not in ("layout", "channel-packing"):
+        reshape = f"x = x.ravel()[:{math.prod(placement.shape)}].reshape({placement.shape})"
+        stored[-1] = replace(stored[-1], fix=f"{stored[-1].fix}\n{reshape}")
+    return [*stored, *_moves(placement)]
 
 
 def _encoding(placement: Placement, buffer: Buffer, wanted: str) -> Iterator[Finding]:
     storage, given = placement.storage, buffer.declared
     just_bytes = given is None or (given.dtype == "uint8" and len(buffer.shape) < 2)
     unsurprising = {wanted, "float32" if "float" in wanted else wanted} if just_bytes else set()
+    fix = f'x = np.frombuffer(raw, "{storage.element.str}")'
+    if storage.dtype == "bfloat16":
+        fix += "\nx = (x.astype(np.uint32) << 16).view(np.float32)"
     if storage.dtype not in unsurprising and storage.dtype != (given and given.dtype):
         taken = "" if given is None or just_bytes else f", but were read as {given.dtype}"
-        fix = f'x = np.frombuffer(raw, "{storage.element.str}")'
-        if storage.dtype == "bfloat16":
-            fix += "\nx = (x.astype(np.uint32) << 16).view(np.float32)"
         summary = f"The elements are {storage.dtype}{taken}."
         yield Finding("dtype", "proven", summary, {"dtype": storage.dtype}, fix)
     if storage.big_endian != bool(given and given.big_endian):
-        order = {"byte_order": "big" if storage.big_endian else "little"}
-        summary = "The bytes of each element are in the opposite order."
-        yield Finding("byte-order", "proven", summary, order, "x = x.byteswap()")
+        order = "big" if storage.big_endian else "little"
+        summary = f"The elements are {order}-endian."
+        yield Finding("byte-order", "proven", summary, {"byte_order": order}, fix)
+
+
+def _offset(placement: Placement) -> Iterator[Finding]:
+    if offset := placement.offset:
+        summary = (
+            f"The whole buffer is {abs(offset):,} elements {'late' if offset > 0 else 'early'}."
+        )
+        yield Finding("shift", "proven", summary, {"offset": offset}, f"x = np.roll(x, {-offset})")
 
 
 def _arrangement(placement: Placement, buffer: Buffer) -> Iterator[Finding]:
-    storage, shape = placement.storage, placement.shape
+    storage, shape, axis = placement.storage, placement.shape, placement.channel_axis
     order = storage.order or tuple(range(len(shape)))
-    if storage.block and _is_padded_axis(placement, buffer):
-        axis = placement.channel_axis
-        order = (*(a for a in order if a != axis), axis)
-        summary = f"Axis {axis} is padded from {shape[axis]} to {storage.block} elements."
-        fix = f"x = x.reshape(-1, {storage.block})[:, :{shape[axis]}]"
-        yield Finding("padding", "proven", summary, {"channel_stride": storage.block}, fix)
-    else:
-        if padding := _padding(placement, buffer):
-            yield padding
-        if storage.block:
-            yield _packing(placement, order)
+    if order[-1] == axis != len(shape) - 1 and buffer.shape[len(shape) :] == (shape[axis],):
+        order, storage = tuple(sorted(order)), replace(storage, block=shape[axis])  # One pack.
+    yield from _padding(placement, buffer)
+    certainty: Certainty = "proven"
+    if storage.block:
+        finding = _packing(replace(placement, storage=storage), order)
+        if storage.block >= shape[axis] and len(buffer.shape) <= len(shape):
+            finding = _single_pack(finding, placement, buffer)
+        if finding.kind == "padding":
+            order = (*(a for a in order if a != axis), axis)
+        yield finding
+        certainty = finding.certainty
     if placement.stored_as and storage.order:
         _, rows, columns = mistaken = placement.stored_as
         summary = f"The values were transposed as if they were {rows} rows of {columns}."
         fix = f"x = x.reshape(-1, {columns}, {rows}).transpose(0, 2, 1).reshape({shape})"
         yield Finding("layout", "proven", summary, {"mistaken_shape": mistaken}, fix)
     elif (moved := [axis for axis in order if shape[axis] > 1]) != sorted(moved):
-        yield _layout(shape, order)
+        yield replace(_layout(shape, order), certainty=certainty)
 
 
-def _is_padded_axis(placement: Placement, buffer: Buffer) -> bool:
-    """A single pack is also channels-last with padded channels; which name fits better?"""
-    storage, shape, axis = placement.storage, placement.shape, placement.channel_axis
-    if storage.block < shape[axis] or len(buffer.shape) > len(shape):
-        return False
-    already_last = (storage.order or range(len(shape)))[-1] == axis
-    return (
-        already_last or storage.block not in (4, 8, 16, 32) or len(buffer.shape) == len(shape) > 2
-    )
+def _single_pack(packing: Finding, placement: Placement, buffer: Buffer) -> Finding:
+    """One pack is byte for byte a padded last axis, so only a stated shape tells them apart."""
+    block, shape, axis = placement.storage.block, placement.shape, placement.channel_axis
+    summary = f"Axis {axis} is padded from {shape[axis]} to {block} elements."
+    fix = f"x = x.reshape(-1, {block})[:, :{shape[axis]}]"
+    padding = Finding("padding", "proven", summary, {"channel_stride": block}, fix)
+    already_last = (placement.storage.order or range(len(shape)))[-1] == axis
+    if already_last or len(buffer.shape) == len(shape) or block not in (*_USUAL_BLOCKS, 32, 64):
+        return padding
+    if block in _USUAL_BLOCKS and sum(n > 1 for n in shape) > 2:
+        same = " Channels last, padded, would give the same bytes."
+        return replace(packing, certainty="likely", summary=packing.summary + same)
+    same = f" One pack of {block} channels would give the same bytes."
+    return replace(padding, certainty="likely", summary=summary + same)
 
 
 def _layout(shape: tuple[int, ...], order: tuple[int, ...]) -> Finding:
@@ -80,8 +97,10 @@ def _layout(shape: tuple[int, ...], order: tuple[int, ...]) -> Finding:
     if letters and (len(shape) == 4 or shape[0] > 1):
         evidence["layout"] = name = "".join(letters[axis] for axis in order)
         summary = f"The tensor is stored as {name} rather than {letters}."
-        if name == "NHWC" and shape[1] in (4, 8, 16, 32):
-            summary += f" With {shape[1]} channels, NC{shape[1]}HW{shape[1]} is the same layout."
+        if name == "NHWC" and shape[1] in _USUAL_BLOCKS:
+            summary += (
+                f" With {shape[1]} channels, NC{shape[1]}HW{shape[1]} is another name for it."
+            )
     undo = tuple(order.index(axis) for axis in range(len(shape)))
     return Finding("layout", "proven", summary, evidence, f"x = x.reshape{stored}.transpose{undo}")
 
@@ -95,18 +114,16 @@ def _packing(placement: Placement, order: tuple[int, ...]) -> Finding:
     fix = f"x = np.moveaxis(x.reshape{split}, -1, {place + 1}).reshape{merged}"
     fix += f"[{':, ' * place}:{shape[axis]}]" * (packs * block > shape[axis])
     summary = f"Channels are packed in blocks of {block} (NC{block}HW{block}, or NC1HWC2)."
-    summary += " One pack is the same as channels last, padded." * (packs == 1)
     return Finding("channel-packing", "proven", summary, {"block": block, "axis": axis}, fix)
 
 
-def _padding(placement: Placement, buffer: Buffer) -> Finding | None:
+def _padding(placement: Placement, buffer: Buffer) -> Iterator[Finding]:
     storage, shape = placement.storage, placement.shape
-    spare = buffer.elements(storage).size - placement.extent - max(placement.offset, 0)
+    spare = buffer.elements(storage).size - placement.extent
     stated = buffer.declared and buffer.elements(buffer.declared).size
-    parts, fixes, evidence = [], [], {}
-    if spare > 0 and stated != placement.extent:
+    parts, fixes, evidence = [], [f"x = x.ravel()[:{placement.extent}]"] * (spare > 0), {}
+    if spare > max(placement.offset, 0) and stated != placement.extent:
         parts.append(f"{spare:,} spare elements follow the tensor")
-        fixes.append(f"x = x.ravel()[:{placement.extent}]")
         evidence["trailing"] = spare
     if placement.margin:
         parts.append(f"{placement.margin:,} elements come before the first value")
@@ -117,8 +134,9 @@ def _padding(placement: Placement, buffer: Buffer) -> Finding | None:
         parts.append(f"each {name} of {used:,} elements is padded to {stride:,}")
         fixes.append(f"x = x.reshape(-1, {stride})[:, :{used}]")
         evidence[f"{name}_stride"] = stride
-    summary = "; ".join(parts).capitalize() + "."
-    return Finding("padding", "proven", summary, evidence, "\n".join(fixes)) if parts else None
+    if parts:
+        summary = "; ".join(parts).capitalize() + "."
+        yield Finding("padding", "proven", summary, evidence, "\n".join(fixes))
 
 
 def _strides(storage: Storage, shape: tuple[int, ...]) -> list[tuple[str, int, int]]:
@@ -133,8 +151,12 @@ def _length(placement: Placement, axis: int) -> int:
 
 
 def _moves(placement: Placement) -> Iterator[Finding]:
-    if placement.offset or placement.shifts:
-        yield _shift(placement)
+    if shifts := placement.shifts:
+        moved = " and ".join(f"{n:+} along axis {axis}" for axis, n in enumerate(shifts) if n)
+        fix = f"x = np.roll(x, {tuple(-n for n in shifts)}, axis={tuple(range(len(shifts)))})"
+        yield Finding(
+            "shift", "proven", f"The values are shifted by {moved}.", {"shifts": shifts}, fix
+        )
     if axes := tuple(sorted(placement.flips)):
         summary = f"The tensor is reversed along axis {' and '.join(map(str, axes))}."
         yield Finding("flip", "proven", summary, {"axes": axes}, f"x = np.flip(x, {axes})")
@@ -149,15 +171,3 @@ def _moves(placement: Placement) -> Iterator[Finding]:
             yield replace(finding, summary="The channels are in reverse order.", fix=fix)
         else:
             yield replace(finding, summary="The channels are in another order.")
-
-
-def _shift(placement: Placement) -> Finding:
-    moved = {axis: steps for axis, steps in enumerate(placement.shifts) if steps}
-    parts = [f"{steps:+} along axis {axis}" for axis, steps in moved.items()]
-    fixes = [f"x = np.roll(x, {-steps}, axis={axis})" for axis, steps in moved.items()]
-    if placement.offset:
-        parts.append(f"{placement.offset:+} elements in the buffer")
-        fixes.insert(0, f"x = np.roll(x, {-placement.offset})  # on the flat buffer, first")
-    evidence = {"shifts": placement.shifts, "offset": placement.offset}
-    summary = f"The values are shifted by {' and '.join(parts)}."
-    return Finding("shift", "proven", summary, evidence, "\n".join(fixes))

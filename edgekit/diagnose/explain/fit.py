@@ -53,7 +53,7 @@ class Fitter:
                 yield each
 
     def _activated(self, points: Points) -> Iterator[Fit]:
-        if points.x.size:
+        if points.x.size > 2:
             yield (plain := score(points, Curve(points.activation)))
             line = score(points, _line(points))
             # Over a short range any activation is a line, so it has to bend to count.
@@ -81,7 +81,7 @@ class Fitter:
                 sums = lines.observed.sum(0)
                 scatter = np.sort(np.abs(sums - median(sums)))[sums.size // 2]
                 even = scatter < 0.15 * lines.observed.std() * math.sqrt(length)
-                if even or abs(median(sums) - 1) < 0.1:
+                if even or 0.5 < median(sums) < 1.1:
                     yield Activation("softmax", False, axis)
 
     def _uneven_axes(self, points: Points, line: Fit) -> list[int]:
@@ -97,7 +97,7 @@ class Fitter:
                 agreement[axis] = (same - counts.sum()) / max((counts * (counts - 1)).sum(), 1)
         usual = self.placement.channel_axis
         axis = max(agreement, key=lambda a: agreement[a] * (1 + (a == usual)), default=usual)
-        worthwhile = self.sample.shape[axis] <= 4 or points.likeness > 0.15
+        worthwhile = self.sample.shape[axis] <= 16 or points.likeness > 0.15
         return [axis] if agreement.get(axis, 0) > 0.06 and worthwhile else []
 
     def _line_each(self, axis: int, points: Points, earlier: Curve) -> Curve:
@@ -151,7 +151,7 @@ def _snapped(line: Curve, x: Array, y: Array, step: float) -> Curve:
         return line
     for whole in (round(zero), round(zero) - 1, round(zero) + 1, math.floor(zero) + 0.5):
         gain, exact = exact_gain(x, codes, whole)
-        if exact >= share - 0.004:
+        if gain and exact >= share - 0.004:
             return replace(line, gain=gain * step, offset=origin + whole * step)
     return line
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgekit.diagnose.explain.regression import choices
 from edgekit.diagnose.explain.sample import Array, median
 
 _RARITY = {64: 0.0, 32: 1.0, 128: 1.0, 256: 3.0}
@@ -47,19 +48,17 @@ def find_stale_lines(
     filled = (values == fill) | (np.isnan(values) & np.isnan(fill))
     constant = filled[bad].mean() > 0.9
     # A sound value is evidence against a line being stale, unless staleness would leave it so.
-    sound = ~bad & ~(
-        filled if constant else (np.abs(values - quiet[0]) <= quiet[1]) | (values == 0)
-    )
+    sound = ~bad & (values != 0) & ~(filled if constant else np.abs(values - quiet[0]) <= quiet[1])
     stories = {n: _as_lines(near // (n // width), bad, sound, size, n // width) for n in _RARITY}
     line_bytes = min(stories, key=lambda n: stories[n][0] + _RARITY[n])
     cost, lines = stories[line_bytes]
-    margin = min(_scatter(bad.sum(), size), _as_runs(near, bad, sound, size)) - cost
+    margin = min(choices(bad.sum(), size), _as_runs(near, bad, sound, size)) - cost
     per_line = line_bytes // width
     inside = np.isin(near // per_line, lines)
     dense = bad[inside].sum() >= max(1.5 * lines.size, sound[inside].sum(), 1)
     if margin < 2.5 or not dense or _whole_slices(lines, per_line, width, steps):
         return None
-    decisive = constant and bool(filled[inside].all()) and margin > 5 and bad.sum() >= 6
+    decisive = constant and not sound[inside].any() and margin > 5 and bad.sum() >= 6
     if windows.size == _MOST_WINDOWS:
         lines = np.union1d(lines, wrong[wrong > near[-1]] // per_line)
     covered = np.isin(wrong // per_line, lines)
@@ -71,8 +70,8 @@ def _as_lines(line: Array, bad: Array, sound: Array, size: int, length: int) -> 
     hits, misses = np.bincount(member, bad), np.bincount(member, sound)
     stale = (hits > 0) & ((misses == 0) | ((hits > 1) & (hits > 0.25 * misses)))
     runs = _run_lengths(lines[stale])
-    cost = _scatter(runs.size, size / length) + (1.2 * (runs > 1) + np.log(runs)).sum()
-    cost += _mixture(hits[stale].sum(), misses[stale].sum()) + _scatter(hits[~stale].sum(), size)
+    cost = choices(runs.size, size / length) + (1.2 * (runs > 1) + np.log(runs)).sum()
+    cost += _mixture(hits[stale].sum(), misses[stale].sum()) + choices(hits[~stale].sum(), size)
     return float(cost), lines[stale]
 
 
@@ -84,7 +83,7 @@ def _as_runs(near: Array, bad: Array, sound: Array, size: int) -> float:
     for most in (0, 2, 8):
         joined = (skipped <= most) & (gaps < 64)
         runs = 1 + int((~joined).sum())
-        costs.append(_scatter(runs, size) + 4 * runs + _mixture(bad.sum(), skipped[joined].sum()))
+        costs.append(choices(runs, size) + 4 * runs + _mixture(bad.sum(), skipped[joined].sum()))
     return min(costs)
 
 
@@ -101,11 +100,5 @@ def _run_lengths(numbers: Array) -> Array:
     return np.diff([0, *breaks, numbers.size]) if numbers.size else numbers
 
 
-def _scatter(count: float, among: float) -> float:
-    """Nats needed to say which `count` of `among` places are meant."""
-    rest = max(among - count, 0)
-    return math.lgamma(count + rest + 1) - math.lgamma(count + 1) - math.lgamma(rest + 1)
-
-
 def _mixture(hits: float, misses: float) -> float:
-    return _scatter(misses, hits + misses) + math.log1p(misses)
+    return choices(misses, hits + misses) + math.log1p(misses)

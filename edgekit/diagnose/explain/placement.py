@@ -96,6 +96,18 @@ class Placement:
                 index = index + (place if step == 1 else place * step)
         return np.asarray(index % max(count, self.extent) if self.offset else index)
 
+    def holds(self, index: Array) -> Array:
+        """Which elements of the buffer hold a value, rather than padding."""
+        left, held = index - self.margin - self.offset, np.ones(index.shape, bool)
+        axes = zip(self.steps, self.stored_as or self.shape, range(len(self.steps)), strict=True)
+        block, channel = self.storage.block, np.zeros_like(index)
+        for step, length, axis in sorted((a for a in axes if a[1] > 1), reverse=True):
+            place, left = np.divmod(left, step)
+            held &= place < length
+            channel = place * block if axis == self.channel_axis else channel
+        held &= channel + left < self.shape[self.channel_axis] if block else left == 0
+        return held
+
     @property
     def offset_as_shifts(self) -> tuple[int, ...]:
         """The shifts along axes that differ from the offset only at the edges."""

@@ -23,7 +23,7 @@ class Points:
     ) -> None:
         self.sample, self.placement, self.activation = sample, placement, activation
         self.integer = placement.storage.dtype in INTEGERS
-        self.stated = bool(buffer.declared and buffer.declared.dtype == placement.storage.dtype)
+        self.stated = buffer.declared and buffer.declared.dtype
         along = activation.axis
         self.axis = None if along is None else 0
         places = sample.places if along is None else sample.lines(along, 8192, least=4)
@@ -45,7 +45,7 @@ class Points:
         return self._pick(printed) if isinstance(printed, np.ndarray) else printed
 
     def spread(self, gain: float) -> float:
-        """The tensor's standard deviation in observed units, not inflated by either side's outliers."""
+        """The standard deviation in observed units, not inflated by one side's outliers."""
         return min(self._spreads[0] * gain, self._spreads[1])
 
     @cached_property
@@ -67,9 +67,22 @@ class Points:
         top = (x > 0.95 * x.size) & (y > 0.9 * x.size)  # Noise may have hidden all but the peaks.
         return float(np.nan_to_num(max(abs(by_rank), top.mean() / 0.05 - 0.2)))
 
+    def surprise(self, matched: Array, free: float) -> float:
+        """Nats against these values matching by chance, when `free` of them could not fail to."""
+        share = max(0.0, 1 - free / max(matched.sum(), 1))
+        return share * float(min(nats[matched].sum() for nats in self._rarities))
+
     @cached_property
-    def variety(self) -> int:
-        return int(np.count_nonzero(np.diff(np.sort(self.x)))) + 1
+    def _rarities(self) -> list[Array]:
+        rarities = []
+        for side in (self.x, self.y):
+            _, level, counts = np.unique(side, return_inverse=True, return_counts=True)
+            alone = np.where(side == np.rint(side), np.log1p(np.abs(side - median(side))), 9)
+            common = np.log(side.size / counts[level])
+            rarities.append(
+                np.where(counts[level] == 1, np.fmax(alone.clip(max=9), common), common)
+            )
+        return rarities
 
     @cached_property
     def plateaus(self) -> Array:
@@ -87,7 +100,7 @@ class Points:
         low, high = self.activation.bounds
         expected = self._pick(self.pairs.expected)
         known = np.isfinite(self.x + self.y) & (expected > low) & (expected < high)
-        known &= ~self._pick(self._wrapped)
+        known &= ~self._pick(self._wrapped) & ((self.x != 0) | (self.readings == 1))
         return np.asarray(known & (self.y != self.plateaus[:, None]).all(0))
 
     @cached_property

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from edgekit.diagnose.explain.sample import Array, median
@@ -113,3 +115,9 @@ def ceiling(predicted: Array, observed: Array, reach: Array, needed: int) -> flo
         if stuck and (off > 2 * reach).sum() <= 0.1 * beyond.sum() and (off < -reach).any():
             return level
     return np.inf
+
+
+def choices(count: float, among: float) -> float:
+    """Nats needed to say which `count` of `among` places are meant."""
+    rest = max(among - count, 0)
+    return math.lgamma(count + rest + 1) - math.lgamma(count + 1) - math.lgamma(rest + 1)

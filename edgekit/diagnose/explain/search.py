@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 
 from edgekit import progress
 from edgekit.diagnose.explain import moves
@@ -37,10 +36,10 @@ class Search:
         if self.settled():
             self._improve(first.placement)
         for group in self.candidates.groups(ragged=thorough) if not self._finished() else ():
-            ranked = rank(self.sample, self.buffer, group, _FEW)
+            ranked = self._rank(group)
             self._try(ranked)
             if thorough and not self.settled():
-                self._try(rank(self.sample, self.buffer, self._moved(ranked), _FEW))
+                self._try(self._rank(self._moved(ranked)))
             if self.settled() and not self.best.absent:  # What seems absent may be elsewhere.
                 break
         return self.best
@@ -76,7 +75,7 @@ class Search:
                 near += (aligned := list(moves.aligned(self.sample, self.buffer, here)))
             if fit.outliers > 0.005 or fit.noise > 0.1:
                 near += moves.matched(self.sample, self.buffer, here)
-            ranked = rank(self.sample, self.buffer, near, _MANY, least=0.9)[:4]
+            ranked = self._rank(near, _MANY, least=0.9)[:4]
             # What ranks just below the present placement can still win, by a simpler curve.
             ranked = ranked[: ranked.index(here) + 2] if here in ranked else ranked
             fit = min([fit, *map(self.fit, ranked + aligned[:1])], key=lambda fit: fit.cost)
@@ -100,10 +99,9 @@ class Search:
             others = [fit.placement, *self.candidates.retyped(fit.placement)]
             if fit.perfect and not fit.curve.rescales and fit.placement.oddity < 2:
                 others = others[: 3 * (self.buffer.declared is None)]
-            tried = rank(self.sample, self.buffer, others, _FEW, least=0.9)
+            tried = self._rank(others, least=0.9)
             if fit.cost < 0 and (fit.placement.moves or fit.noise > 0.04 or fit.outliers > 0.01):
-                others = self.candidates.rearranged(fit.placement)
-                tried += rank(self.sample, self.buffer, others, _FEW)[:2]
+                tried += self._rank(self.candidates.rearranged(fit.placement))[:2]
             placement = min([fit, *map(self.fit, tried)], key=lambda fit: fit.cost).placement
             if placement == fit.placement:
                 break
@@ -124,6 +122,11 @@ class Search:
             yield from moves.matched(self.sample, self.buffer, placement)
         for placement in [ranked[0], *simplest[: 24 if fills else 3]]:
             yield from moves.aligned(self.sample, self.buffer, placement)
+
+    def _rank(
+        self, group: Iterable[Placement], count: int = _FEW, least: float = 0
+    ) -> list[Placement]:
+        return rank(self.sample, self.buffer, group, count, least)
 
     def _spare(self, placement: Placement) -> int:
         return self.buffer.elements(placement.storage).size - placement.extent

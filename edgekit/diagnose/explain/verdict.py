@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from edgekit.diagnose.explain import alone, views
+from edgekit.diagnose.explain.belief import at_most
 from edgekit.diagnose.explain.diagnosis import Diagnosis, diagnose, plainly
 from edgekit.diagnose.explain.inputs import Inputs, gather
 from edgekit.diagnose.explain.sample import Array, Sample
 from edgekit.diagnose.explain.verify import run_start
 from edgekit.evidence.tensors import read
 from edgekit.faults.storage import Storage
-from edgekit.report import Finding, Report, Verdict
+from edgekit.report import Finding, InputError, Report, Verdict
 
 _NEXT = (
     "Next: check that both sides had the same input (`edgekit replay`) and the same frame "
@@ -39,21 +40,31 @@ class Explanation(Report):
 
 
 def explain(
-    expected: Any = None, observed: Any = None, shape: Any = None, dtype: Any = None
+    expected: Any = None,
+    observed: Any = None,
+    shape: Any = None,
+    dtype: Any = None,
+    *,
+    attributes: Any = None,
 ) -> Explanation:
     """Why `observed` differs from `expected`, or what is odd in one tensor given alone.
 
-    Each is an array, a path, a paste or bytes. `shape` and `dtype` describe a raw file; without
-    them its type and arrangement are searched for.
+    Each is an array, a path, a paste or bytes. `shape` and `dtype`, or an RKNN `attributes` line,
+    describe a raw file; without them its type and arrangement are searched for.
     """
     if observed is None:
         expected, observed = None, expected
+    if observed is None:
+        raise InputError("give the observed tensor, and the expected one if you have it")
+    given = {"expected": expected, "observed": observed, "shape": shape, "dtype": dtype}
+    given["attributes"] = attributes
+    if attributes is not None:
+        observed = read(observed, dtype=dtype, attributes=attributes)
     with np.errstate(all="ignore"):
         if expected is None:
             report = _single(observed, shape, dtype)
         else:
             report = _compared(gather(expected, observed, shape, dtype))
-    given = {"expected": expected, "observed": observed, "shape": shape, "dtype": dtype}
     report.sources = {name: value for name, value in given.items() if value is not None}
     return report
 
@@ -65,14 +76,9 @@ def _compared(inputs: Inputs) -> Explanation:
         diagnosis = diagnose(sample, inputs.buffer)
         report = _explained(diagnosis, inputs) if diagnosis else _unexplained(sample, inputs)
     if inputs.partial:
-        report.notes.append(
-            f"Only the {inputs.expected.size} values that were printed are compared."
-        )
+        report.notes.append(f"Only the {sample.values.size} printed values were compared.")
         report.decode, report.storage = lambda: None, None
-        report.findings = [
-            replace(f, certainty="likely") if f.certainty == "proven" else f
-            for f in report.findings
-        ]
+        report.findings = [at_most(finding, "likely") for finding in report.findings]
     return report
 
 
@@ -80,9 +86,7 @@ def _without_information(sample: Sample, inputs: Inputs) -> Explanation | None:
     """The answer when one side is all NaN, or the device gave one value throughout."""
     if not sample.flat.size:
         summary = "The expected tensor has no finite values, so nothing can be compared."
-        return Explanation(
-            verdict="unexplained", summary=summary, notes=["Fix the reference first."]
-        )
+        return Explanation(verdict="unexplained", summary=summary)
     flat = _flat(inputs)
     values = sample.picked
     if run_start(flat) or flat.size < 2:
@@ -105,31 +109,25 @@ def _flat(inputs: Inputs) -> Array:
 
 
 def _explained(diagnosis: Diagnosis, inputs: Inputs) -> Explanation:
-    fit, outcome = diagnosis.fit, diagnosis.outcome
     findings, notes = diagnosis.findings()
-    residue = views.residue(diagnosis)
-    verdict: Verdict = "fault"
+    residue, outcome = views.residue(diagnosis), diagnosis.outcome
+    verdict: Verdict
     if findings:
-        kinds = [finding.kind for finding in findings]
-        summary = (
-            findings[0].summary if len(kinds) == 1 else f"{len(kinds)} causes: {', '.join(kinds)}."
-        )
-        notes += [f"Still unexplained: {residue}"] * bool(residue)
+        verdict, summary = "fault", views.headline(findings)
+        notes += [f"Still unexplained: {residue}"] if residue else []
     elif diagnosis.exact:
-        verdict = "clean"
-        summary = (
-            "The tensors agree to rounding." if outcome.largest_error else "The tensors are equal."
-        )
+        agree = "agree to rounding" if outcome.largest_error else "are equal"
+        verdict, summary = "clean", f"The tensors {agree}."
     else:
         verdict, summary = "unexplained", f"No known fault fits: {residue}"
-        notes += [_NEXT]
+    notes += views.whereabouts(diagnosis) + [_NEXT] * (verdict == "unexplained")
     if outcome.shared_nan:
         notes.append(f"{outcome.shared_nan:,} values are NaN on both sides.")
     return Explanation(
         verdict=verdict,
         summary=summary,
         findings=findings,
-        notes=notes + views.whereabouts(diagnosis),
+        notes=notes,
         facts=views.facts(diagnosis),
         storage=_storage(diagnosis, findings),
         decode=lambda: views.decoded(diagnosis).reshape(inputs.shape),
@@ -150,7 +148,7 @@ def _storage(diagnosis: Diagnosis, findings: list[Finding]) -> Storage:
 def _unexplained(sample: Sample, inputs: Inputs) -> Explanation:
     flat, buffer = _flat(inputs), inputs.buffer
     diagnosis = plainly(sample, buffer)
-    if diagnosis and diagnosis.exact and not diagnosis.damage.findings:
+    if diagnosis and diagnosis.exact:
         return _explained(diagnosis, inputs)
     given = f"{flat.size:,} values" if buffer.declared else f"{buffer.raw.size:,} bytes"
     summary = (
@@ -161,10 +159,10 @@ def _unexplained(sample: Sample, inputs: Inputs) -> Explanation:
         hints = [*alone.invalid(flat), *alone.run(flat)]
         if hints:  # A grid alone is normal, but it helps in reading another oddity.
             hints += alone.grid(flat, float(np.mean(buffer.tolerance)))
-        report.findings = [replace(hint, certainty="possible") for hint in hints]
+        report.findings = [at_most(hint, "possible") for hint in hints]
     if diagnosis and buffer.declared:
         report.summary = f"No known fault fits: {views.residue(diagnosis)}"
-        report.notes += views.whereabouts(diagnosis)
+        report.notes[:0] = views.whereabouts(diagnosis)
         report.facts, report.pictures = views.facts(diagnosis), lambda: views.pictures(diagnosis)
     return report
 
@@ -190,16 +188,8 @@ def _single(source: Any, shape: Any, dtype: Any) -> Explanation:
         verdict=verdict,
         summary=summary,
         findings=findings,
-        notes=[
-            *notes,
-            "One tensor cannot show that its values are right; give the expected one too.",
-        ],
-        facts={
-            "shape": values.shape,
-            "dtype": values.dtype.name,
-            "min": flat.min(),
-            "max": flat.max(),
-        },
+        notes=[*notes, "One tensor cannot show that it is right; give the expected one too."],
+        facts={"shape": values.shape, "min": flat.min(), "max": flat.max()},
         decode=lambda: values,
         pictures=lambda: views.drawn({"observed": np.atleast_1d(values)}),
     )

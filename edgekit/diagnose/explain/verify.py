@@ -39,9 +39,9 @@ class Outcome:
         return np.concatenate([np.arange(0), *self.kept])
 
 
-def verify(sample: Sample, buffer: Buffer, fit: Fit, tails: bool = True) -> Outcome:
+def verify(sample: Sample, buffer: Buffer, fit: Fit, excuses: bool = True) -> Outcome:
     curve, elements = fit.curve, buffer.elements(fit.placement.storage)
-    outcome = Outcome(tail_start(elements) if tails else elements.size)
+    outcome = Outcome(tail_start(elements))
     least_allowed = curve.absolute + NOISE_REACH * curve.noise
     for tile in tiles(sample.shape, curve.activation.axis):
         pairs = pair(sample, buffer, fit.placement, tile)
@@ -54,7 +54,8 @@ def verify(sample: Sample, buffer: Buffer, fit: Fit, tails: bool = True) -> Outc
                 allowed += NOISE_REACH * curve.deviation(predicted)
             wrong = ~((error <= allowed) & (error < math.inf))
             if wrong.any():
-                wrong = _unexcused(outcome, wrong, pairs, predicted, buffer, fit)
+                if excuses:
+                    _excuse(outcome, wrong, pairs, predicted, buffer, fit)
                 _keep(outcome, tile, wrong, sample.shape)
             if not math.isfinite(largest):
                 error[~np.isfinite(error)] = 0
@@ -65,15 +66,15 @@ def verify(sample: Sample, buffer: Buffer, fit: Fit, tails: bool = True) -> Outc
     return outcome
 
 
-def _unexcused(
+def _excuse(
     outcome: Outcome, wrong: Array, pairs: Pairs, predicted: Array, buffer: Buffer, fit: Fit
-) -> Array:
-    """Count the differences that have a name, and return the others."""
+) -> None:
+    """Count the differences that have a name, and clear them from `wrong`."""
 
     def excuse(which: Array) -> int:
-        count = np.count_nonzero(wrong & which)
-        wrong[which] = False
-        return int(count)
+        both = wrong & which
+        np.logical_xor(wrong, both, out=wrong)
+        return int(np.count_nonzero(both))
 
     placement, observed = fit.placement, pairs.observed
     count = buffer.elements(placement.storage).size
@@ -89,7 +90,6 @@ def _unexcused(
         outcome.shifted_out += excuse(placement.wrapped(pairs.places))
     if outcome.tail_start < count:
         outcome.in_tail += excuse(placement.index(pairs.places, count) >= outcome.tail_start)
-    return wrong
 
 
 def _keep(outcome: Outcome, tile: Tile, wrong: Array, shape: tuple[int, ...]) -> None:

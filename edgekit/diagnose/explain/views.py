@@ -11,9 +11,43 @@ from edgekit.diagnose.explain.diagnosis import Diagnosis
 from edgekit.diagnose.explain.placement import pair
 from edgekit.diagnose.explain.sample import Array, tiles
 from edgekit.faults.storage import channel_axis
-from edgekit.report import Curves, Images, Picture, brief
+from edgekit.report import Curves, Finding, Images, Picture, brief
 
-_MOST_DRAWN = 1024
+_PHRASES = {
+    "dtype": "stored as {dtype}",
+    "byte-order": "byte-swapped",
+    "layout": "transposed",
+    "channel-packing": "packed {block} channels at a time",
+    "padding": "padded",
+    "shift": "shifted",
+    "flip": "flipped",
+    "channel-order": "reordered across channels",
+    "quantisation": "quantised",
+    "normalisation": "normalised differently",
+    "activation": "{away} {activation}",
+    "saturation": "clipped",
+    "fp16-overflow": "overflowed in half precision",
+    "non-finite": "partly NaN",
+    "collapsed-slice": "flattened in part",
+    "stale-lines": "stale in {line_bytes}-byte lines",
+    "truncated": "cut short",
+}
+
+
+def headline(findings: list[Finding]) -> str:
+    phrases = []
+    for finding in findings:
+        evidence = finding.evidence
+        away = "without its" if evidence.get("missing") else "with an extra"
+        phrase = _PHRASES[finding.kind].format(away=away, **evidence)
+        if "layout" in evidence:
+            phrase += f" to {evidence['layout']}"
+        if isinstance(evidence.get("scale"), float):
+            phrase += f" in steps of {evidence['scale']:.4g}"
+        phrases.append(phrase)
+    listed = " and ".join(filter(None, [", ".join(phrases[:-1]), phrases[-1]]))
+    sure = "" if all(finding.certainty == "proven" for finding in findings) else "probably "
+    return f"The device's data is {sure}the expected tensor, but {listed}."
 
 
 def decoded(diagnosis: Diagnosis) -> Array:
@@ -50,13 +84,13 @@ def residue(diagnosis: Diagnosis) -> str:
 
 
 def _left(diagnosis: Diagnosis) -> int:
-    left, outcome = diagnosis.damage.left.size, diagnosis.outcome
+    left, outcome = diagnosis.left.size, diagnosis.outcome
     return outcome.wrong if left == outcome.where.size else left
 
 
 def whereabouts(diagnosis: Diagnosis) -> list[str]:
     """Where the unexplained differences sit."""
-    left, shape = diagnosis.damage.left, diagnosis.sample.shape
+    left, shape = diagnosis.left, diagnosis.sample.shape
     if not left.size or _left(diagnosis) > left.size:
         return [] if diagnosis.exact else ["The error is spread over the whole tensor."]
     parts = []
@@ -93,8 +127,6 @@ def drawn(panels: dict[str, Array]) -> list[Picture]:
         axes.remove(channel_axis(last.shape))
     cut: list[Any] = list(peak)
     for axis in axes[-2:] or [0]:
-        cut[axis] = slice(None, None, -(-last.shape[axis] // _MOST_DRAWN))
+        cut[axis] = slice(None)
     planes = {name: values[tuple(cut)].astype(float) for name, values in panels.items()}
-    if len(axes) > 1:
-        return [Images(planes)]
-    return [Curves(planes, "element", "value", np.arange(last.size)[cut[(axes or [0])[0]]])]
+    return [Images(planes) if len(axes) > 1 else Curves(planes, "element", "value")]

@@ -1,4 +1,4 @@
-"""Damage in plain NumPy. It shares no code with edgekit, so the two cannot agree by construction."""
+"""Damage in plain NumPy. It shares no code with edgekit, so they cannot agree by construction."""
 
 from dataclasses import dataclass
 
@@ -179,9 +179,9 @@ def injure(tensor, channels, seed, faults, noise=0.0):
     rng = np.random.default_rng(seed)
     while True:
         kinds = set(map(str, rng.choice(VALUES + STORAGE + MEMORY, faults, replace=False)))
-        if not any(clash <= kinds for clash in CLASHES):
-            if case := _attempt(Device(tensor, channels, rng), kinds, noise):
-                return case
+        clashes = any(clash <= kinds for clash in CLASHES)
+        if not clashes and (case := _attempt(Device(tensor, channels, rng), kinds, noise)):
+            return case
 
 
 def _attempt(device, kinds, noise):

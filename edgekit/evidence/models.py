@@ -142,6 +142,8 @@ def model_inputs(model: onnx.ModelProto, given: Any = None) -> dict[str, NDArray
 
 def _fitted(source: Any, value: onnx.ValueInfoProto) -> NDArray[Any]:
     dtype, shape = declared_dtype(value), declared_shape(value)
+    if isinstance(source, onnx.TensorProto):
+        source = onnx.numpy_helper.to_array(source)
     if isinstance(source, np.ndarray | np.generic):
         values, shaped = np.asarray(source), True
     else:

@@ -1,17 +1,17 @@
 """Run one of the scripts in `workers/` in a child process and collect what it left."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from edgekit.report import InputError
 from edgekit.runtimes.environments import Environment
 from edgekit.runtimes.process import Ending, scratch, supervised
+from edgekit.runtimes.workers import job
 
 if TYPE_CHECKING:
     import onnx
@@ -28,7 +28,6 @@ class Outcome(Ending):
 
     outputs: dict[str, NDArray[Any]] = field(default_factory=dict, repr=False)
     facts: dict[str, Any] = field(default_factory=dict)
-    files: dict[str, bytes] = field(default_factory=dict, repr=False)
 
 
 def run_worker(
@@ -38,11 +37,10 @@ def run_worker(
     inputs: Tensors,
     files: Mapping[str, bytes],
     options: Mapping[str, Any],
-    collect: Sequence[str] = (),
     timeout: float = DEFAULT_TIMEOUT,
     variables: Mapping[str, str] | None = None,
 ) -> Outcome:
-    """Give `files` and `inputs` to a worker; `collect` names the files to bring back."""
+    """Give `files` and `inputs` to a worker."""
     # Unbuffered, or a crash would take the runtime's last words with it.
     command = [environment.python, "-u", "-B", str(_WORKERS / f"{worker}.py")]
     # The workers do no linear algebra in NumPy, and starting its threads takes time.
@@ -51,9 +49,7 @@ def run_worker(
         _hand_over(folder, inputs, files, options)
         with supervised(command, folder, timeout, variables) as ending:
             outputs, facts = _results(folder)
-            made = {name: folder / name for name in collect}
-            kept = {name: path.read_bytes() for name, path in made.items() if path.exists()}
-            return Outcome(ending.status, ending.log, ending.seconds, outputs, facts, kept)
+            return Outcome(ending.status, ending.log, ending.seconds, outputs, facts)
 
 
 def run_model(
@@ -81,21 +77,19 @@ def _hand_over(
     try:
         for name, content in files.items():
             (folder / name).write_bytes(content)
-        for index, tensor in enumerate(inputs.values()):
-            np.save(folder / f"input{index}.npy", tensor, allow_pickle=False)
-        (folder / "job.json").write_text(json.dumps({"inputs": list(inputs), "options": options}))
+        with (folder / "inputs.bin").open("wb") as file:
+            entries = {name: job.store(file, tensor) for name, tensor in inputs.items()}
+        (folder / "job.json").write_text(json.dumps({"inputs": entries, "options": options}))
         (folder / "results.jsonl").touch()
     except OSError as error:
         raise InputError(f"cannot write to {folder.parent}: {error.strerror or error}") from None
 
 
 def _results(folder: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
-    outputs, facts = {}, {}
+    entries, facts = {}, {}
     # A line without its newline was cut short by the crash.
     for line in (folder / "results.jsonl").read_text().split("\n")[:-1]:
         record = json.loads(line)
-        if "output" in record:
-            outputs[record["output"]] = np.load(folder / record["file"], allow_pickle=False)
-        else:
-            facts.update(record["facts"])
-    return outputs, facts
+        entries.update(record.get("outputs", {}))
+        facts.update(record.get("facts", {}))
+    return job.stored(folder / "outputs.bin", entries), facts

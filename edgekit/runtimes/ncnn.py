@@ -41,12 +41,12 @@ def pnnx_program() -> Path:
 
 
 def pnnx_arguments(inputs: Tensors) -> list[str]:
-    """pnnx makes up values for an input shape, so indices are given as files instead."""
-    arguments = ["model.onnx", "ncnnparam=model.param", "ncnnbin=model.bin", "fp16=0"]
-    if any(tensor.dtype != "float32" for tensor in inputs.values()):
-        return [*arguments, "input=" + ",".join(f"input{n}.npy" for n in range(len(inputs)))]
-    shapes = [f"[{','.join(map(str, tensor.shape))}]" for tensor in inputs.values()]
-    return arguments + ["inputshape=" + ",".join(shapes)] * bool(shapes)
+    shapes = []
+    for tensor in inputs.values():
+        kind = "bool" if tensor.dtype.kind == "b" else f"{tensor.dtype.kind}{tensor.itemsize * 8}"
+        shapes.append(f"[{','.join(map(str, tensor.shape))}]{kind}")
+    files = ["model.onnx", "ncnnparam=model.param", "ncnnbin=model.bin"]
+    return [*files, "fp16=0", *(["inputshape=" + ",".join(shapes)] if shapes else [])]
 
 
 def run(

@@ -15,7 +15,8 @@ _COMPLAINT = re.compile(
 )
 _TRACEBACK = re.compile(r'File ".*workers.run_\w+\.py"')
 _TOO_NEW = re.compile(r"Unsupported model IR|under development|Unsupport onnx opset")
-_COLOURS = re.compile(r"\x1b\[[\d;]*m")
+# Terminal colours, and the source line and C++ signature in onnxruntime's messages.
+_CLUTTER = re.compile(r"\x1b\[[\d;]*m|/onnxruntime\S+:\d+ .{0,2000}?\) (?:const )?(?=[A-Z])")
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,11 @@ def last_line(log: str) -> str:
     return log.strip().rpartition("\n")[2][:400]
 
 
+def readable(log: str) -> str:
+    return _CLUTTER.sub("", log)
+
+
 def _complaints(log: str) -> str:
-    lines = (line.strip()[-400:] for line in _COLOURS.sub("", log).splitlines())
+    lines = (line.strip()[-400:] for line in readable(log).splitlines())
     said = (line for line in lines if _COMPLAINT.search(line) and not line.startswith("File "))
     return " | ".join(list(dict.fromkeys(said))[:3])

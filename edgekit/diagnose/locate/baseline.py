@@ -1,6 +1,5 @@
 """What onnxruntime makes of the whole model, and of single nodes on a target's values."""
 
-import math
 import os
 import re
 from collections import ChainMap
@@ -8,18 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from edgekit.diagnose.locate.graph import Graph, Piece, subgraphs
+from edgekit.diagnose.locate.graph import WEIGHTED, Graph, Piece, subgraphs
 from edgekit.report import InputError
 from edgekit.runtimes import reference, targets
 from edgekit.runtimes.child import Outcome, Tensors
 
 Arrays = dict[str, NDArray[Any]]
 
-MOST_ACTIVATIONS = 1_000_000_000
 _BEYOND_ONNXRUNTIME = re.compile(r"NOT_IMPLEMENTED|not a registered function")
 _READS_ADDRESSES = ("DeformConv", "GridSample", "MaxRoiPool", "Range", "RoiAlign")
 
@@ -62,8 +59,9 @@ class Baseline:
 
 def _threads(piece: Piece) -> int:
     """Starting threads costs more than a small node does."""
-    large = sum(tensor.size for tensor in piece.inputs.values()) > 100_000
-    return min(4, os.cpu_count() or 1) if large else 1
+    is_heavy = any(node.op_type in WEIGHTED for node in piece.model.graph.node)
+    is_large = sum(tensor.size for tensor in piece.inputs.values()) > 5_000_000
+    return min(4, os.cpu_count() or 1) if is_heavy and is_large else 1
 
 
 def _may_crash(piece: Piece, changed: Tensors) -> bool:
@@ -87,10 +85,11 @@ def run_all(graph: Graph, nodes: list[int], inputs: Tensors, timeout: float) -> 
 def baseline(graph: Graph, inputs: Tensors, timeout: float) -> Baseline:
     if not graph.used:
         raise InputError("no output of the model is computed by a node")
-    _refuse_huge(graph, inputs)
     outcome = run_all(graph, graph.used, inputs, timeout)
+    if "too_large" in outcome.facts:
+        raise InputError(f"{targets.last_line(outcome.log)}; give a smaller input")
     if failure := targets.failure(outcome, ()):
-        said = " ".join(outcome.log.split())[-500:]
+        said = " ".join(targets.readable(outcome.log).split())[:600]
         if failure.kind in ("crash", "hang"):
             raise NoReference(failure)
         if failure.kind == "version-skew" or _BEYOND_ONNXRUNTIME.search(said):
@@ -98,20 +97,6 @@ def baseline(graph: Graph, inputs: Tensors, timeout: float) -> Baseline:
         shapes = ", ".join(f"{name} {tensor.shape}" for name, tensor in inputs.items())
         raise InputError(f"onnxruntime refuses this model, given {shapes or 'no input'}: {said}")
     return Baseline(graph, {**inputs, **outcome.outputs}, outcome.facts["run_seconds"], timeout)
-
-
-def _refuse_huge(graph: Graph, inputs: Tensors) -> None:
-    try:
-        model = onnx.shape_inference.infer_shapes(graph.piece(graph.used, [], inputs).model)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-        return  # onnxruntime will say what is wrong.
-    shapes = (value.type.tensor_type.shape for value in model.graph.value_info)
-    count = sum(math.prod(dim.dim_value for dim in shape.dim) for shape in shapes)
-    if count > MOST_ACTIVATIONS:
-        raise InputError(
-            f"the model's tensors hold {count:,} values, over the limit of {MOST_ACTIVATIONS:,}; "
-            "give a smaller input"
-        )
 
 
 def is_same(first: NDArray[Any], second: NDArray[Any]) -> bool:

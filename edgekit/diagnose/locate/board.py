@@ -7,7 +7,7 @@ from edgekit.diagnose.locate.baseline import Arrays, Baseline
 from edgekit.diagnose.locate.decode import Decoder
 from edgekit.diagnose.locate.faults import Fault, difference, value_faults
 from edgekit.diagnose.locate.gap import gap
-from edgekit.diagnose.locate.graph import Graph
+from edgekit.diagnose.locate.graph import WEIGHTED, Graph
 from edgekit.diagnose.locate.layers import Walk
 from edgekit.diagnose.locate.result import Inquiry
 from edgekit.evidence.dumps import Dumps, find_dumps
@@ -60,7 +60,7 @@ def inspect(baseline: Baseline, dumps: Dumps, unknown: set[str]) -> Inquiry:
         changed = walk.changes_for(fault.nodes)
         values = baseline.with_changes(changed)
         fault.piece = graph.piece(fault.nodes, [fault.tensor], values, folded=True)
-        if sum(graph.nodes[index].op_type in noise.WEIGHTED for index in fault.nodes) > 1:
+        if sum(graph.nodes[index].op_type in WEIGHTED for index in fault.nodes) > 1:
             fault.certainty = "possible"
     reasons = [f"{dumps.label(name)} ({why})" for name, why in decoder.unreadable.items()]
     if reasons:

@@ -62,8 +62,17 @@ class Confirmer:
         right = walk.baseline.evaluate(nodes, changed) if changed else walk.baseline.values
         for name, observed in trial.outputs.items():
             if name in right and self._is_wrong(nodes, right[name], observed, least):
-                node = suspects(walk.graph, nodes)[0]
-                return Fault(node, nodes, trial.piece, "proven", None, name, right[name], observed)
+                blamed = suspects(walk.graph, nodes)
+                return Fault(
+                    blamed[0],
+                    sorted(blamed),
+                    trial.piece,
+                    "proven",
+                    None,
+                    name,
+                    right[name],
+                    observed,
+                )
         return None
 
     def _is_wrong(self, nodes: list[int], expected: Array, observed: Array, least: float) -> bool:

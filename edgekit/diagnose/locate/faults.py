@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from edgekit.diagnose.locate.gap import Array, gap
-from edgekit.diagnose.locate.graph import Graph, Piece
+from edgekit.diagnose.locate.graph import WEIGHTED, Graph, Piece
 from edgekit.diagnose.locate.layers import Layer, Walk
-from edgekit.diagnose.locate.noise import WEIGHTED
 from edgekit.report import Certainty, Finding
 from edgekit.runtimes.targets import Failure
 
@@ -56,7 +55,7 @@ def suspects(graph: Graph, nodes: list[int], cleared: Container[int] = ()) -> li
         op_type = graph.nodes[index].op_type
         return index not in cleared, op_type in WEIGHTED, op_type not in _UNLIKELY, index
 
-    return sorted(nodes, key=suspicion, reverse=True)
+    return sorted(graph.live(nodes) or nodes, key=suspicion, reverse=True)
 
 
 def value_faults(walk: Walk, wrong: list[Layer]) -> list[Fault]:

@@ -16,6 +16,7 @@ from edgekit.report import InputError
 from edgekit.runtimes.child import Tensors
 
 MOST_NODES = 50_000
+WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU")
 SHAPE_READERS = ("Shape", "Size")
 _LEAST_FED_VALUES = 1024
 
@@ -28,11 +29,6 @@ class Piece:
     outputs: list[str]
     model: onnx.ModelProto
     inputs: dict[str, NDArray[Any]]
-
-
-def is_random(node: onnx.NodeProto) -> bool:
-    in_training = node.op_type == "Dropout" and len(node.input) > 2
-    return in_training or node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -75,6 +71,7 @@ class Graph:
         self.writes = [list(filter(None, node.output)) for node in self.nodes]
         self.producer = {name: index for index, names in enumerate(self.writes) for name in names}
         self.weights = {tensor.name: tensor for tensor in model.graph.initializer}
+        self._arrays: dict[str, NDArray[Any]] = {}
         self.inputs = {value.name: value for value in declared_inputs(model)}
         self.outputs = list(dict.fromkeys(value.name for value in model.graph.output))
         self.used = self.cone(self.outputs)
@@ -90,11 +87,10 @@ class Graph:
             node = self.nodes[index]
             if node.op_type in SHAPE_READERS:
                 self.static.update(self.writes[index])
-            elif is_random(node) or self.random.intersection(self.reads[index]):
+            elif self.is_random(index) or self.random.intersection(self.reads[index]):
                 self.random.update(self.writes[index])
             elif self.static.issuperset(self.reads[index]):
                 self.static.update(self.writes[index])
-        self._arrays: dict[str, NDArray[Any]] = {}
 
     def cone(self, outputs: Iterable[str], known: Container[str] = ()) -> list[int]:
         """The nodes that compute `outputs` from the `known` tensors, in order."""
@@ -116,6 +112,14 @@ class Graph:
     def ends(self, index: int) -> list[str]:
         """A node's outputs that are used."""
         return [n for n in self.writes[index] if self.consumers[n] or n in self.outputs]
+
+    def is_random(self, index: int) -> bool:
+        node = self.nodes[index]
+        if node.op_type == "Dropout" and len(node.input) > 2 and (mode := node.input[2]):
+            return (
+                bool(self.weight(mode).any()) if mode in self.weights else mode not in self.static
+            )
+        return node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
 
     def live(self, nodes: list[int]) -> list[int]:
         """Those of `nodes` that depend on the values of the model's inputs."""

@@ -8,7 +8,7 @@ import numpy as np
 from edgekit import progress
 from edgekit.diagnose.locate.baseline import Arrays, Baseline, is_same
 from edgekit.diagnose.locate.gap import Array, Gap, gap
-from edgekit.diagnose.locate.graph import SHAPE_READERS, is_random
+from edgekit.diagnose.locate.graph import SHAPE_READERS
 
 Reader = Callable[[str, Array], Array | None]
 """A target's tensor by name, in the form of the expected one; None if it cannot be read."""
@@ -82,7 +82,7 @@ class Walk:
         changed = self.changes_for(nodes)
         if graph.nodes[index].op_type in SHAPE_READERS:
             changed = {n: value for n, value in changed.items() if value.shape != values[n].shape}
-        elif is_random(graph.nodes[index]) or self._lost.intersection(graph.sources(nodes)):
+        elif graph.is_random(index) or self._lost.intersection(graph.sources(nodes)):
             return {}
         if changed:
             return self.baseline.evaluate(nodes, changed)

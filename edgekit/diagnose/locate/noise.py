@@ -13,11 +13,10 @@ import onnx
 
 from edgekit.diagnose.locate import rounding
 from edgekit.diagnose.locate.gap import Array, Gap, gap, peak, sample
-from edgekit.diagnose.locate.graph import Graph
+from edgekit.diagnose.locate.graph import WEIGHTED, Graph
 from edgekit.diagnose.locate.layers import Layer, Walk
 from edgekit.diagnose.locate.residual import LEAST_NOISE, Residual, grid_step, residual
 
-WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU")
 _MOST_SHARED_NOISE = 0.04
 _VOTERS = 9
 _NO_GAP = Gap(0.0, 0.0, 0.0, 0.0)

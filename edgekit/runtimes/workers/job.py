@@ -1,25 +1,47 @@
-"""A worker's end of the exchange with `child.py`.
+"""The exchange between `child.py` and a worker, through files in the worker's folder.
 
 Workers may run in the user's own Python, so they import only NumPy, the runtime and this file.
 """
 
 from __future__ import annotations
 
-import itertools
 import json
+import math
+import os
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-_numbers = itertools.count()
+_ALIGNMENT = 64
+_LEAST_MAPPED_BYTES = 2**24
+
+
+def store(file: BinaryIO, tensor: Any) -> list[Any]:
+    """Append a tensor to a file, and return the entry that `stored` finds it by."""
+    tensor = np.asarray(tensor, order="C")
+    file.write(bytes(-file.tell() % _ALIGNMENT))
+    entry = [file.tell(), tensor.dtype.str, tensor.shape]
+    file.write(tensor.reshape(-1).data)
+    return entry
+
+
+def stored(path: Path, entries: dict[str, list[Any]]) -> dict[str, Any]:
+    if not entries:
+        return {}
+    # Mapping saves a copy, but Windows cannot delete a mapped file.
+    is_mapped = path.stat().st_size > _LEAST_MAPPED_BYTES and os.name != "nt"
+    data = np.memmap(path, mode="c") if is_mapped else np.fromfile(path, np.uint8)
+    return {
+        name: np.frombuffer(data[start:].data, dtype, math.prod(shape)).reshape(shape)
+        for name, (start, dtype, shape) in entries.items()
+    }
 
 
 def receive() -> tuple[dict[str, Any], dict[str, Any]]:
     """The input tensors and the options."""
     job = json.loads(Path("job.json").read_text())
-    inputs = {name: np.load(f"input{index}.npy") for index, name in enumerate(job["inputs"])}
-    return inputs, job["options"]
+    return stored(Path("inputs.bin"), job["inputs"]), job["options"]
 
 
 def tell(**facts: Any) -> None:
@@ -28,9 +50,9 @@ def tell(**facts: Any) -> None:
 
 
 def deliver(name: str, tensor: Any) -> None:
-    file = f"output{next(_numbers)}.npy"
-    np.save(file, tensor)
-    _append({"output": name, "file": file})
+    with Path("outputs.bin").open("ab") as outputs:
+        entry = store(outputs, tensor)
+    _append({"outputs": {name: entry}})
 
 
 def _append(record: dict[str, Any]) -> None:

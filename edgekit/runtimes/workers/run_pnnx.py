@@ -31,7 +31,8 @@ def convert(command: list[str]) -> dict[str, int]:
 
 
 def mat(tensor: Any, axis: int) -> Any:
-    array = np.ascontiguousarray(tensor, np.float32 if tensor.dtype.kind == "f" else np.int32)
+    is_index = tensor.dtype.kind == "i" and tensor.itemsize > 1  # All else is float in ncnn.
+    array = np.ascontiguousarray(tensor, np.int32 if is_index else np.float32)
     return (ncnn.Mat(array, batch_index=axis) if HAS_BATCHES else ncnn.Mat(array)).clone()
 
 

@@ -143,3 +143,31 @@ def buried(model, tensor, steps, gain=0.05, name="bad"):
     for node in reversed(nodes):
         model.graph.node.insert(after, node)
     return model
+
+
+def transformer(blocks, width=64, tokens=32):
+    """Pre-norm encoder blocks of 29 nodes each, spelt out as exporters do before opset 17."""
+    random = np.random.default_rng(0)
+    weights = {"eps": _floats(1e-5), "half": _floats(0.5), "one": _floats(1), "two": _floats(2)}
+    weights |= {"root": _floats(2**0.5), "heads": _ints(1, tokens, 4, width // 4)}
+    weights |= {"merged": _ints(1, tokens, width)}
+    block = """
+        mean# = ReduceMean<axes=[-1]>(x#)  centred# = Sub(x#, mean#)  square# = Pow(centred#, two)
+        var# = ReduceMean<axes=[-1]>(square#)  safe# = Add(var#, eps)  std# = Sqrt(safe#)
+        norm# = Div(centred#, std#)
+        q# = MatMul(norm#, wq#)  qh# = Reshape(q#, heads)  qt# = Transpose<perm=[0, 2, 1, 3]>(qh#)
+        k# = MatMul(norm#, wk#)  kh# = Reshape(k#, heads)  kt# = Transpose<perm=[0, 2, 3, 1]>(kh#)
+        v# = MatMul(norm#, wv#)  vh# = Reshape(v#, heads)  vt# = Transpose<perm=[0, 2, 1, 3]>(vh#)
+        score# = MatMul(qt#, kt#)  share# = Softmax<axis=-1>(score#)  mix# = MatMul(share#, vt#)
+        back# = Transpose<perm=[0, 2, 1, 3]>(mix#)  flat# = Reshape(back#, merged)
+        up# = MatMul(flat#, wu#)  scaled# = Div(up#, root)  erf# = Erf(scaled#)
+        gate# = Add(erf#, one)  gated# = Mul(up#, gate#)  gelu# = Mul(gated#, half)
+        down# = MatMul(gelu#, wd#)  x@ = Add(x#, down#)"""
+    body = ""
+    for n in range(blocks):
+        body += block.replace("#", str(n)).replace("@", str(n + 1))
+        for name in "qkvud":
+            matrix = random.standard_normal((width, width)) * 0.5 / width**0.5
+            weights[f"w{name}{n}"] = matrix.astype(np.float32)
+    shape = f"float[1, {tokens}, {width}]"
+    return parsed(f"encoder ({shape} x0) => ({shape} x{blocks}) {{{body}}}", **weights)

@@ -18,7 +18,7 @@ _SIGNALS = {
     "SIGSEGV": (
         11,
         r"[Ss]egmentation\s[Ff]ault|segfault at|段错误|\bSEGV(?:_[A-Z]+)?\b|EXC_BAD_ACCESS"
-        r"|[Aa]ccess violation|0[xX][cC]0000005\b|-1073741819|\b3221225477\b"
+        r"|[Aa]ccess violation|(?<!addr )0[xX][cC]0000005\b|-1073741819|\b3221225477\b"
         r"|null pointer dereference",
     ),
     "SIGBUS": (7, r"Bus error|总线错误|\bBUS_(?:ADR|OBJ)[A-Z]+"),
@@ -26,14 +26,17 @@ _SIGNALS = {
         6,
         r"(?<![\w,] )\bAborted *$|Aborted +\(core|Abort trap|已放弃|Abort message:"
         r"|Assertion `(?=.{0,300}' failed)|terminate called|terminating (?:with|due to) uncaught"
-        r"|0[xX][cC]0000(?:409|374)\b|-1073740791|-1073740940",
+        r"|(?<!addr )0[xX][cC]0000(?:409|374)\b|-1073740791|-1073740940",
     ),
     "SIGILL": (
         4,
         r"[Ii]llegal\s[Ii]nstruction|非法指令|\bILL_[A-Z]{6}\b|EXC_BAD_INSTRUCTION"
-        r"|0[xX][cC]000001[dD]\b|-1073741795",
+        r"|(?<!addr )0[xX][cC]000001[dD]\b|-1073741795",
     ),
-    "SIGFPE": (8, r"Floating[- ]point exception|浮点数例外|EXC_ARITHMETIC|0[xX][cC]0000094\b"),
+    "SIGFPE": (
+        8,
+        r"Floating[- ]point exception|浮点数例外|EXC_ARITHMETIC|(?<!addr )0[xX][cC]0000094\b",
+    ),
     "SIGTRAP": (5, r"Trace/(?:breakpoint|BPT) trap|EXC_BREAKPOINT"),
 }
 _SIGNAL = re.compile(

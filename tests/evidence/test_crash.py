@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from edgekit.evidence.crash import read_crashes
@@ -133,6 +133,7 @@ WORD = st.from_regex(r"Seg[a-z]{1,8}", fullmatch=True)
 
 
 @given(st.integers(0, 2**64 - 1), WORD, st.lists(WORD, min_size=1, max_size=4), st.booleans())
+@example(0xC0000005, "Seg", ["Seg"], False)  # An address, not the exit code of Windows.
 def test_any_tombstone_is_read_back(address, library, names, mangled):
     function = "::".join(names)
     symbol = "_ZN" + "".join(f"{len(name)}{name}" for name in names) + "Ev" if mangled else function

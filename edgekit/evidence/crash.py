@@ -24,7 +24,7 @@ _SIGNALS = {
     "SIGBUS": (7, r"Bus error|总线错误|\bBUS_(?:ADR|OBJ)[A-Z]+"),
     "SIGABRT": (
         6,
-        r"(?<![\w,] )\bAborted *$|Aborted +\(core|Abort trap|已放弃|Abort message:"
+        r"(?<![\w,] )\bAborted *$|\d Aborted  |Aborted +\(core|Abort trap|已放弃|Abort message:"
         r"|Assertion `(?=.{0,300}' failed)|terminate called|terminating (?:with|due to) uncaught"
         r"|(?<!addr )0[xX][cC]0000(?:409|374)\b|-1073740791|-1073740940",
     ),

@@ -96,7 +96,7 @@ def _cause(crash: Crash) -> tuple[str, Certainty, str]:
             return "illegal-instruction", "likely", "the processor refused an instruction"
         case "SIGFPE":
             return "abort", "likely", "an integer was divided by zero, often an empty dimension"
-    if any((frame.function or "").endswith("abort") for frame in crash.frames):
+    if any("abort" in (frame.function or "") for frame in crash.frames):
         return "abort", "likely", "the program stopped itself"
     return "crash", "possible", "the log has a backtrace, but does not name the signal"
 

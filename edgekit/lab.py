@@ -14,7 +14,8 @@ _USAGE = """usage: edgekit lab [FOLDER] [JupyterLab flags]
 
 Copies the notebooks that FOLDER lacks into it (default: ./edgekit-notebooks) and opens
 00_start_here. Your edits are never overwritten: delete a notebook to get a fresh copy.
-Flags, such as --no-browser or --port 9000, go to JupyterLab; see `jupyter lab --help`."""
+Flags, such as --no-browser or --port 9000, go to JupyterLab; see `jupyter lab --help`.
+With --copy-only, JupyterLab is not started."""
 
 
 def prepare(folder: Path) -> None:
@@ -56,6 +57,8 @@ def launch(words: Sequence[str]) -> int:
         flags = words
     prepare(folder)
     print(f"The notebooks are in {folder.absolute()}", flush=True)
+    if "--copy-only" in flags:
+        return 0
     server = command(folder.absolute(), flags)
     # Jupyter prefers a user's own "python3" kernel unless told, and that one lacks edgekit.
     os.environ.setdefault("JUPYTER_PREFER_ENV_PATH", "1")

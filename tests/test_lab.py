@@ -5,7 +5,7 @@ from edgekit import InputError, lab, shipped
 
 def test_notebooks_are_copied_and_edits_are_kept(tmp_path):
     folder = tmp_path / "我的 notebooks"
-    lab.prepare(folder)
+    assert lab.launch([str(folder), "--copy-only"]) == 0
     edited, deleted = sorted(folder.iterdir())[:2]
     edited.write_text("my work")
     deleted.unlink()

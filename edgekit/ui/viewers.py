@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import Any
 
 import ipywidgets as widgets
-import numpy as np
 
 from edgekit.cases.workbench.planes import Buffer
 from edgekit.evidence.sources import parse_shape
@@ -18,6 +17,7 @@ from edgekit.ui.panel import Panel, View
 
 Pair = tuple[Buffer | None, Buffer]
 _MOST_FRAMES = 2000
+_MOST_BYTES = 2**40
 
 
 def _panel(knobs: Mapping[str, Any], pair_for: Callable[..., Pair]) -> Panel:
@@ -101,7 +101,7 @@ class TensorViewer:
                 raise InputError("These faults cannot be undone: values were lost.")
             return self.expected, Buffer.of(self.restored())
         lengths = parse_shape(shape)
-        if not lengths or -1 in lengths or np.prod(lengths, dtype=float) > 2**40:
+        if not lengths or -1 in lengths:
             raise InputError("Give every length of the shape, as in 1,3,224,224.")
         axes = _LAYOUTS.get(order.strip().upper(), order).replace(",", " ").split()
         if not all(axis.isdecimal() for axis in axes):
@@ -110,6 +110,8 @@ class TensorViewer:
             )
         channels = self.found.channels if len(lengths) == len(self.found.order or lengths) else None
         storage = Storage(order=tuple(map(int, axes)) or None, channels=channels, **settings)
+        if storage.size(lengths) > _MOST_BYTES:
+            raise InputError("These settings describe more than a terabyte.")
         return self.expected, Buffer(self.received.raw, storage, lengths)
 
 

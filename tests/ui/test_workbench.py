@@ -79,9 +79,9 @@ def test_names_decide_the_sides_and_the_user_can_overrule_them(bench):
     add(bench, saved("npu.npy", picture[:, ::-1]), saved("a.npy", picture))
     assert bench.results[0].call.arguments == ["a.npy", "npu.npy"]
     bench.listing.children[1].children[0].value = Role.OBSERVED
-    assert "Only one item can be" in bench.status.value
-    bench.listing.children[0].children[0].value = Role.EXPECTED
     assert bench.wait()[0].call.arguments == ["npu.npy", "a.npy"]
+    bench.listing.children[0].children[0].value = Role.OBSERVED
+    assert "Only one item can be" in bench.status.value
 
 
 def test_a_stack_of_frames_is_audited_and_can_be_stepped_through(bench):

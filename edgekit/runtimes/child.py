@@ -1,7 +1,7 @@
 """Run one of the scripts in `workers/` in a child process and collect what it left."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import onnx
 
 Tensors = Mapping[str, NDArray[Any]]
+Content = bytes | Iterator[bytes]
 
 DEFAULT_TIMEOUT = 60.0
 _WORKERS = Path(__file__).with_name("workers")
@@ -35,7 +36,7 @@ def run_worker(
     environment: Environment,
     *,
     inputs: Tensors,
-    files: Mapping[str, bytes],
+    files: Mapping[str, Content],
     options: Mapping[str, Any],
     timeout: float = DEFAULT_TIMEOUT,
     variables: Mapping[str, str] | None = None,
@@ -65,18 +66,32 @@ def run_model(
         worker,
         environment,
         inputs=inputs,
-        files={"model.onnx": model.SerializeToString()},
+        files={"model.onnx": _serialised(model)},
         options={"outputs": [output.name for output in model.graph.output], **options},
         timeout=timeout,
     )
 
 
+def _serialised(model: "onnx.ModelProto") -> Iterator[bytes]:
+    """One weight at a time, to spare three copies of them all. A reader merges the parts."""
+
+    def without(name: str, message: Any) -> dict[str, Any]:
+        return {part.name: value for part, value in message.ListFields() if part.name != name}
+
+    make: Any = type(model)
+    graph = without("initializer", model.graph)
+    yield make(**without("graph", model), graph=graph).SerializeToString()
+    for tensor in model.graph.initializer:
+        yield make(graph={"initializer": [tensor]}).SerializeToString()
+
+
 def _hand_over(
-    folder: Path, inputs: Tensors, files: Mapping[str, bytes], options: Mapping[str, Any]
+    folder: Path, inputs: Tensors, files: Mapping[str, Content], options: Mapping[str, Any]
 ) -> None:
     try:
         for name, content in files.items():
-            (folder / name).write_bytes(content)
+            with (folder / name).open("wb") as file:
+                file.writelines([content] if isinstance(content, bytes) else content)
         with (folder / "inputs.bin").open("wb") as file:
             entries = {name: job.store(file, tensor) for name, tensor in inputs.items()}
         (folder / "job.json").write_text(json.dumps({"inputs": entries, "options": options}))

@@ -70,17 +70,18 @@ def dumps_speed(folder):
     yield Row("command, int8 dumps of ResNet-50", ours, "qdq_loss_debug", peer)
 
 
-def repro_speed(folder):
-    steps = known_faults(512, 28)["Conv SAME_LOWER"][3]
-    model = buried(onnx.load(real.resnet(50)), "/layer2.1.act3/Relu_output_0", steps, gain=1)
+def repro_speed(folder, block, channels, side):
+    steps = known_faults(channels, side)["Conv SAME_LOWER"][3]
+    model = buried(onnx.load(real.resnet(50)), f"/{block}.act1/Relu_output_0", steps, gain=1)
     onnx.save(model, folder / "faulty.onnx")
     words = [folder / "faulty.onnx", "--runtime", "mnn", "--input", folder / "x.npy"]
-    ours = locate(*words, "--save-repro", folder / "repro", repeats=1, statuses=(1,))
+    ours = locate(*words, "--save-repro", folder / block, repeats=1, statuses=(1,))
     reduce = [program("polygraphy"), "debug", "reduce", "faulty.onnx", "-o", "reduced.onnx"]
-    reduce += ["--check", sys.executable, "-c", REDUCE_CHECK]
+    (folder / "check.py").write_text(REDUCE_CHECK)
+    reduce += ["--check", sys.executable, "check.py"]
     peer = command(sys.executable, "-c", IN_FOLDER, folder, *reduce, repeats=1, statuses=(0,))
-    left = [len(onnx.load(folder / f).graph.node) for f in ("repro/model.onnx", "reduced.onnx")]
-    what = "command, reproduction of an MNN fault in ResNet-50"
+    left = [len(onnx.load(folder / f).graph.node) for f in (f"{block}/model.onnx", "reduced.onnx")]
+    what = f"command, reproduction of an MNN fault in {block} of ResNet-50"
     yield Row(what, ours, f"polygraphy debug reduce, to {left[1]} nodes", peer, f"{left[0]} node")
 
 
@@ -128,6 +129,7 @@ def int8_faults(count=12):
 def run(folder):
     np.save(folder / "x.npy", real.photograph())
     yield from dumps_speed(folder)
-    yield from repro_speed(folder)
+    yield from repro_speed(folder, "layer2.1", 128, 28)
+    yield from repro_speed(folder, "layer4.0", 512, 14)
     yield from sizes(folder)
     yield from int8_faults()

@@ -9,6 +9,7 @@ from edgekit.diagnose.locate import board, repro
 from edgekit.diagnose.locate.baseline import Arrays, Baseline, NoReference, baseline, run_all
 from edgekit.diagnose.locate.faults import Fault
 from edgekit.diagnose.locate.graph import Graph, Piece
+from edgekit.diagnose.locate.marking import marked_tensors
 from edgekit.diagnose.locate.result import Inquiry, Location, report
 from edgekit.diagnose.locate.search import Search
 from edgekit.diagnose.locate.trials import Bench, bisect, meanwhile
@@ -74,16 +75,23 @@ def _on_runtime(graph: Graph, given: dict[str, Any], where: Environment, seconds
     inputs = model_inputs(graph.model, given)
     if where.runtime == "ncnn":
         ncnn.pnnx_program()  # Installed here, where its progress can be shown.
-    with meanwhile(lambda: targets.run(where, graph.model, inputs, seconds)) as unmodified:
+    with meanwhile(
+        lambda: targets.run(where, graph.model, inputs, seconds), "Running the model"
+    ) as unmodified:
         try:
             bench = Bench(baseline(graph, inputs, seconds), where, seconds)
         except NoReference as missing:
             return _without_reference(graph, inputs, missing.failure, seconds)
-        outcome = unmodified()
-    plain = bench.trial(Piece(graph.used, graph.outputs, graph.model, inputs), outcome)
+        # Started early to save time, but of no use unless the unmodified model runs.
+        with meanwhile(
+            lambda: marked_tensors(bench, graph.used, graph.outputs), "Reading its tensors"
+        ) as marked:
+            outcome = unmodified()
+            plain = bench.trial(Piece(graph.used, graph.outputs, graph.model, inputs), outcome)
+            shown = None if plain.failure else marked()
     bench.unmodified = plain
     target = f"{DISTRIBUTIONS[where.runtime]} {where.version or outcome.facts['version']}"
-    inquiry = Search(bench, target).run(plain)
+    inquiry = Search(bench, target).run(plain, shown)
     if made := [f"{name} {tensor.shape}" for name, tensor in inputs.items() if name not in given]:
         inquiry.notes.append(f"These inputs were made up; real ones may show more: {brief(made)}.")
     return inquiry

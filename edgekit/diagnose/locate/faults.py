@@ -1,10 +1,13 @@
 """A located fault: which node takes the blame, and the finding that says so."""
 
+import itertools
 import math
 from collections.abc import Container
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from edgekit import progress
 from edgekit.diagnose.locate.gap import Array, gap
 from edgekit.diagnose.locate.graph import WEIGHTED, Graph, Piece
 from edgekit.diagnose.locate.layers import Layer, Walk
@@ -16,6 +19,7 @@ _UNLIKELY = frozenset(
     "Reshape Squeeze Unsqueeze".split()
 )
 _LEAST_EXPLAINED = 8
+_MOST_HYPOTHESES = 24
 _HAPPENED = {
     "crash": "crashes {who} with {signal}",
     "hang": "hangs {who}",
@@ -31,6 +35,10 @@ _FIXES = {
     "wrong-node": "Rewrite this node with other operators or attributes, or try another version "
     "of the converter. On a board, keep it in higher precision or on the CPU to confirm.",
 }
+
+
+class _NothingSimple(progress.Cancelled):
+    pass
 
 
 @dataclass(eq=False)
@@ -130,7 +138,16 @@ def _causes(expected: Array, observed: Array) -> list[Finding]:
 
     if expected.dtype.kind != "f" or expected.size < _LEAST_EXPLAINED:
         return []
-    return list(filter(_is_news, explain(expected, observed).findings))
+    tries = itertools.count()
+
+    def limit(_: str) -> None:
+        if next(tries) > _MOST_HYPOTHESES:
+            raise _NothingSimple
+
+    # One node's mistake is a simple one; the full search for a stack of them takes seconds.
+    with suppress(_NothingSimple), progress.listening(limit):
+        return list(filter(_is_news, explain(expected, observed).findings))
+    return []
 
 
 def _is_news(cause: Finding) -> bool:

@@ -1,6 +1,5 @@
 """Get a runtime to show its inner tensors, by marking them as outputs before converting."""
 
-from edgekit import progress
 from edgekit.diagnose.locate.baseline import Arrays, Baseline
 from edgekit.diagnose.locate.trials import Bench
 
@@ -14,7 +13,7 @@ def marked_tensors(bench: Bench, nodes: list[int], outputs: list[str]) -> Arrays
     runtime = bench.where.runtime
     marks = [n for n in made if n not in outputs and _is_markable(bench.baseline, n, runtime)]
     waiting, shown = [marks] if marks else [], Arrays()
-    for _ in progress.track(range(_MOST_RUNS), "Marking fewer tensors"):
+    for _ in range(_MOST_RUNS):
         if not waiting:
             break
         marks = waiting.pop(0)

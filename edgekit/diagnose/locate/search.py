@@ -9,6 +9,7 @@ import math
 
 from edgekit import progress
 from edgekit.diagnose.locate import noise, rounding
+from edgekit.diagnose.locate.baseline import Arrays
 from edgekit.diagnose.locate.confirm import Confirmer, apart
 from edgekit.diagnose.locate.faults import Fault, is_misled, value_faults
 from edgekit.diagnose.locate.layers import Walk
@@ -29,16 +30,19 @@ class Search:
         quantised = any(node.op_type in QUANTISING for node in self.graph.nodes)
         self._is_rough = quantised or bench.where.runtime == "rknn"
 
-    def run(self, plain: Trial) -> Inquiry:
-        """`plain` is the run of the unmodified model."""
+    def run(self, plain: Trial, marked: Arrays | None) -> Inquiry:
+        """`plain` is the run of the unmodified model, and `marked` its inner tensors if it ran."""
         remaining = plain.piece.nodes
         for _ in range(MOST_ROUNDS):
-            culprits = self._stoppers(plain) if plain.failure else self._wrong_nodes(plain)
+            culprits = self._stoppers(plain) if marked is None else self._wrong_nodes(plain, marked)
             remaining = without(self.bench, remaining, culprits) if culprits else []
             piece = self.bench.closed(remaining)
             if not piece.outputs:
                 break
             plain = self.bench.run(piece)
+            marked = (
+                None if plain.failure else marked_tensors(self.bench, piece.nodes, piece.outputs)
+            )
         else:
             self.inquiry.notes.append(
                 f"The search stopped after {MOST_ROUNDS} rounds; more faults may remain."
@@ -62,10 +66,10 @@ class Search:
             return [fault.node for fault in faults]
         return []
 
-    def _wrong_nodes(self, plain: Trial) -> list[int]:
+    def _wrong_nodes(self, plain: Trial, marked: Arrays) -> list[int]:
         """Record the wrong nodes. Returns those to cut out, if others may hide behind them."""
         inquiry, piece = self.inquiry, plain.piece
-        shown = plain.outputs | marked_tensors(self.bench, piece.nodes, piece.outputs)
+        shown = plain.outputs | marked
         walk = Walk(self.baseline, shown, lambda name, _: shown[name]).run(piece.nodes)
         inquiry.walks.append(walk)
         faults = self._confirmed(walk, plain)

@@ -1,5 +1,6 @@
 """Runs of a model, and of pieces of it, on one runtime."""
 
+import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
@@ -117,7 +118,7 @@ def bisect(count: int, start_fails: Callable[[int], bool]) -> int:
 
 
 @contextmanager
-def meanwhile(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+def meanwhile(work: Callable[[], Result], doing: str) -> Iterator[Callable[[], Result]]:
     """Do `work` in a thread, and stop it on leaving the block. Yields a function that waits."""
     left = threading.Event()
 
@@ -130,8 +131,10 @@ def meanwhile(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
             return work()
 
     def wait() -> Result:
-        while not futures.wait([future], 0.05).done:
-            progress.pulse()
+        for tick in itertools.count(1):
+            if futures.wait([future], 0.05).done:
+                break
+            progress.pulse() if tick % 100 else progress.say(f"{doing} ...")
         return future.result()
 
     with futures.ThreadPoolExecutor(1) as pool:

@@ -15,13 +15,11 @@ from edgekit.report import Certainty, Finding
 
 LITTLE_NOISE = 0.13
 """The share of the spread up to which any residue counts as a device's noise."""
-_NATS_A_CLAIM = 6
-"""The more a hypothesis claims, the more like it were tried, and the more evidence it needs."""
 
 
 def believable(sample: Sample, buffer: Buffer, fit: Fit) -> bool:
-    curve, claims = fit.curve, _claims(fit)
-    if fit.outliers + fit.lost > 0.99 or _margin(fit) < 8 * bool(claims or curve.step):
+    curve, claims = fit.curve, fit.claims
+    if fit.outliers + fit.lost > 0.99 or fit.margin < 8 * bool(claims or curve.step):
         return fit.perfect and not (claims or curve.step)
     if fit.noise < (LITTLE_NOISE if claims < 4 else LITTLE_NOISE / 2):
         return True
@@ -35,9 +33,9 @@ def believable(sample: Sample, buffer: Buffer, fit: Fit) -> bool:
 
 def earned(sample: Sample, fit: Fit) -> Certainty:
     """The most that the amount of data allows."""
-    if _margin(fit) > 45 and sample.flat.size >= 8:
+    if fit.margin > 45 and sample.flat.size >= 8:
         return "proven"
-    return "likely" if _margin(fit) > 18 else "possible"
+    return "likely" if fit.margin > 12 else "possible"
 
 
 def at_most(finding: Finding, ceiling: Certainty) -> Finding:
@@ -64,15 +62,6 @@ def is_bent(sample: Sample, buffer: Buffer, fit: Fit) -> bool:
         return False
     leanings = np.sort(signs[signs.size % 16 :].reshape(16, -1).mean(1))
     return bool(leanings[-3] - leanings[2] > 1)
-
-
-def _claims(fit: Fit) -> float:
-    curve = fit.curve
-    return fit.placement.complexity + curve.rescales + bool(curve.activation.name) + curve.clips
-
-
-def _margin(fit: Fit) -> float:
-    return fit.evidence - _NATS_A_CLAIM * _claims(fit)
 
 
 def _is_white(sample: Sample, buffer: Buffer, fit: Fit) -> bool:

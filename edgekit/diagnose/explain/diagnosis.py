@@ -125,7 +125,7 @@ def _from_the_start(sample: Sample, buffer: Buffer, fit: Fit) -> Fit:
         return fit
     other = Search(sample, replace(buffer, trusted=buffer.raw.size // 4)).run(thorough=False)
     clearer = other.noise < min(belief.LITTLE_NOISE, fit.noise / 3)
-    return other if clearer and other.evidence > 60 else fit
+    return other if clearer and other.margin > 60 else fit
 
 
 def _claim(finding: Finding) -> tuple[str, object]:

@@ -146,8 +146,8 @@ def _snapped(line: Curve, x: Array, y: Array, step: float) -> Curve:
     """A line that gives the very codes with a whole zero point, rounding to nearest or down."""
     origin = median(y)
     codes, zero = (y - origin) / step, (line.offset - origin) / step
-    share = (np.abs(line.gain * x + line.offset - y) <= 0.53 * step).mean()
-    if share < 0.7:
+    error = np.abs(line.gain * x + line.offset - y) / step
+    if (share := (error <= 0.53).mean()) < 0.7 or median(error) < 0.02:
         return line
     for whole in (round(zero), round(zero) - 1, round(zero) + 1, math.floor(zero) + 0.5):
         gain, exact = exact_gain(x, codes, whole)

@@ -56,7 +56,12 @@ def find_stale_lines(
     per_line = line_bytes // width
     inside = np.isin(near // per_line, lines)
     dense = bad[inside].sum() >= max(1.5 * lines.size, sound[inside].sum(), 1)
-    if margin < 2.5 or not dense or _whole_slices(lines, per_line, width, steps):
+    if (
+        margin < 2.5
+        or lines.size * per_line > size / 2
+        or not dense
+        or _whole_slices(lines, per_line, width, steps)
+    ):
         return None
     decisive = constant and not sound[inside].any() and margin > 5 and bad.sum() >= 6
     if windows.size == _MOST_WINDOWS:

@@ -108,8 +108,13 @@ class Points:
         """The step between the levels that the observed values keep to, or 0."""
         if self.integer:
             return 1.0
-        tolerance = float(np.mean(self.pairs.observed_tolerance))
-        return 0.0 if self._half else find_grid(self.pairs.observed.ravel()[:2048], tolerance)
+        values = self.pairs.observed.ravel()[:2048]
+        step = find_grid(values, float(np.mean(self.pairs.observed_tolerance)))
+        if step and self._held_in:  # A short float has a grid too, but finer for small values.
+            sizes = np.sort(np.abs(values[values != 0]))
+            own = 1.2 * _HALF_PRECISION[self._held_in] * sizes[sizes.size // 10] + 1e-7
+            return step if step > own else 0.0
+        return step
 
     @cached_property
     def precision(self) -> float:
@@ -127,10 +132,15 @@ class Points:
     @cached_property
     def _half(self) -> str:
         """The 16-bit float type that the observed values have been through, if any."""
+        stored = self.placement.storage.dtype
+        return self._held_in if self._held_in in ("", stored) or not self.grid else ""
+
+    @cached_property
+    def _held_in(self) -> str:
         stored, values = self.placement.storage.dtype, self.pairs.observed.ravel()[:256]
         if stored in _HALF_PRECISION:
             return stored
-        if self.integer or ((values == np.rint(values)).all() and np.abs(values).max() < 2048):
+        if self.integer or ((values == np.rint(values)).all() and np.abs(values).max() < 128):
             return ""
         held = (name for name in _HALF_PRECISION if _holds(name, values))
         return next((name for name in held if not _holds(name, self.pairs.expected)), "")

@@ -40,6 +40,18 @@ class Fit:
         return self.curve.noise / self.spread
 
     @property
+    def claims(self) -> float:
+        curve = self.curve
+        return (
+            self.placement.complexity + curve.rescales + bool(curve.activation.name) + curve.clips
+        )
+
+    @property
+    def margin(self) -> float:
+        """The evidence to spare. The more a hypothesis claims, the more like it were tried."""
+        return self.evidence - 6 * self.claims
+
+    @property
     def perfect(self) -> bool:
         return not (self.curve.noise or self.outliers or self.lost)
 
@@ -82,9 +94,9 @@ class _Trial:
         if exact.clips:
             free = (self.predicted > low) & (self.predicted < high)
             self.clipped, self.counted = int((self.telling & ~free).sum()), self.counted & free
-            if not self.counted.any():
-                return False
             self.predicted = self.predicted.clip(low, high)
+            if not self.counted.any() or np.ptp(self.predicted) < 0.1 * self.spread:
+                return False
             self.curve = self._noisy(exact, self.counted)
         if not self.curve.noise and (quiet := self.points.usable & ~self.telling).mean() > 0.3:
             self.curve = self._noisy(exact, quiet)
@@ -133,7 +145,10 @@ class _Trial:
         typical = min(self.spread, max(1.0, 30 * small))
         absolute = _ARITHMETIC * typical + 4e-7 * np.abs(curve.offset).max() + points.floor
         unrounded = (self.error <= absolute + relative * size)[self.counted]
-        if not (points.integer or (unrounded.mean() < 0.7 and points.grid)):
+        regridded = unrounded.mean() < 0.7 and 0 < points.grid < 50 * median(
+            self.error[self.counted]
+        )
+        if not (points.integer or regridded):
             return replace(curve, relative=relative, absolute=float(absolute))
         fitted_on = min(unrounded.size, 2**15 / np.size(curve.gain))
         slack = (

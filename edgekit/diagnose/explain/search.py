@@ -12,7 +12,7 @@ from edgekit.diagnose.explain.placement import Buffer, Placement
 from edgekit.diagnose.explain.ranking import rank
 from edgekit.diagnose.explain.sample import Sample
 from edgekit.diagnose.explain.score import Fit
-from edgekit.faults.storage import INTEGERS
+from edgekit.faults.storage import INTEGERS, Storage
 
 _FEW, _MANY = 256, 1024
 """Places used to rank candidates, and to rank near neighbours."""
@@ -27,7 +27,7 @@ class Search:
 
     @property
     def best(self) -> Fit:
-        return min(self.fits.values(), key=lambda fit: (fit.cost, fit.placement.complexity))
+        return min(self.fits.values(), key=lambda fit: (fit.margin < 0, fit.cost, fit.claims))
 
     def run(self, thorough: bool = True) -> Fit:
         first = self.fit(self.candidates.as_given())
@@ -48,8 +48,9 @@ class Search:
         """Whether the best hypothesis leaves too little for a wider search to gain."""
         best = self.best
         whole = self._spare(best.placement) == 0 or not (best.curve.noise or best.outliers)
-        close = best.noise < 0.08 and best.outliers < 0.05 and best.lost < 0.5
-        return whole and close and best.evidence > 40
+        leeway = 0.08 if best.claims < 3 else 0.05
+        close = best.noise < leeway and best.outliers < leeway / 2 and best.lost < 0.5
+        return whole and close and best.margin > 30
 
     def _finished(self) -> bool:
         best = self.best
@@ -109,19 +110,18 @@ class Search:
     def _moved(self, ranked: list[Placement]) -> Iterator[Placement]:
         """Flips and shifts can hide the right storage altogether, so try them on many."""
         simplest = sorted(ranked, key=lambda placement: placement.oddity)
+        dense = [p for p in simplest if p.storage == Storage(p.storage.dtype, p.storage.big_endian)]
+        floats = [p for p in dense if p.storage.dtype not in INTEGERS]
         fills = self._spare(ranked[0]) == 0
         for placement in [*ranked[:8], *simplest[: 100 if fills else 16]]:
             yield from moves.mirrored(placement)
-        floats = [p for p in simplest if p.storage.dtype not in INTEGERS][:2]
-        for placement in dict.fromkeys(
-            [*ranked[:3], *simplest[:4], *floats] if fills else floats[:1]
-        ):
-            for flipped in moves.mirrored(placement):
-                if len(flipped.channel_order) not in (3, 4):
-                    yield from moves.aligned(self.sample, self.buffer, flipped)
-            yield from moves.matched(self.sample, self.buffer, placement)
-        for placement in [ranked[0], *simplest[: 24 if fills else 3]]:
+        for placement in dict.fromkeys([ranked[0], *dense, *simplest[: 24 * fills]]):
             yield from moves.aligned(self.sample, self.buffer, placement)
+        for placement in dict.fromkeys([*floats[:2], *ranked[: 3 * fills], *simplest[: 4 * fills]]):
+            yield from moves.matched(self.sample, self.buffer, placement)
+            for flipped in moves.mirrored(placement):
+                if len(flipped.channel_order) not in (3, 4):  # Colours are alike in any order.
+                    yield from moves.aligned(self.sample, self.buffer, flipped)
 
     def _rank(
         self, group: Iterable[Placement], count: int = _FEW, least: float = 0

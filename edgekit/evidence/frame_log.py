@@ -2,7 +2,9 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -12,97 +14,132 @@ from numpy.typing import NDArray
 from edgekit.evidence.logcat import strip_prefixes
 from edgekit.report import InputError
 
-_NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf)"
-# A label, then nothing but numbers. The label ends at the last "=" or ":", or at its last word.
-_LABEL = re.compile(r".*[=:：]|(?:.*[^\W\d](?<![\d.]e)(?<!nan)(?<!inf)\d*(?=[ \t]))?", re.I)
-_VALUES = re.compile(rf"[\s\[(]*+{_NUMBER}(?:[\s,;\[\]()]++{_NUMBER})*+[\s,;\])]*+", re.I)
+_NUMBER = r"[-+]?(?>(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf)(?![\w.:=])"
+_VALUES = rf"[\s\[(]*+{_NUMBER}(?:[\s,;\[\]()]++{_NUMBER})*+[\s,;\])]*+"
+_LABELLED = re.compile(rf"(.{{0,200}}?[=:：])(?:\s*(?:array|tensor))?({_VALUES})", re.I)
+_AFTER_WORD = re.compile(rf"(.{{0,200}}?[^\W\d]\S{{0,20}}\s)({_VALUES})$", re.I)
+_MOST_LABELS = 64
+_BARE = re.compile(_VALUES, re.I)
 _SEPARATORS = str.maketrans(",;[]()", "      ")
+_DECIMAL_COMMAS = re.compile(r"[\s\[(]*-?\d+,(?:\d+[ ;]+-?\d+,\d+(?![\d.,])|\d{4,}\s*$)")
 _INTEGER = re.compile(r"\d+")
-_OUTPUT = re.compile(r"out(?!er)|result|score|prob|logit|pred|\by\b|输出|輸出|结果|結果", re.I)
-_INPUT = re.compile(r"input|\b(?:in|x)\b|输入|輸入", re.I)
+_LETTER = re.compile(r"[^\W\d]")
+_OUTPUT = re.compile(
+    r"output|(?<![a-z])(?:out|y)(?![a-z])|result|score|prob|logit|pred|输出|輸出|结果|結果", re.I
+)
+_INPUT = re.compile(r"input|(?<![a-z])(?:in|x)(?![a-z])|输入|輸入", re.I)
+_FRAME = re.compile(r"frame|帧|幀", re.I)
 _NOT_DATA = re.compile(
-    r"(?<![a-z])(?:ret|rc|status|code|err\w*|time\w*|ms|us|fps|cost|latency|elapsed|size|shape"
-    r"|dims?|num|count|index|zp|scale|stride|id)(?![a-z])[^a-z]*$",
+    r"(?<![a-z])(?:ret|rc|status|code|err\w*|time\w*|ms|us|fps|cost|took|latency|elapsed|size"
+    r"|shape|dims?|num|count|index|zp|scale|stride|id|expected|ref)(?![a-z])[^a-z]*$",
     re.I,
 )
 
 
-@dataclass
-class _Series:
-    """The lines that one print statement wrote."""
+@dataclass(slots=True)
+class _Entry:
+    """What one print statement wrote."""
 
-    lines: list[int] = field(default_factory=list)
-    indices: list[tuple[int, ...]] = field(default_factory=list)
-    values: list[list[str]] = field(default_factory=list)
+    line: int
+    turn: int
+    """Counts all that was printed, to tell entries that are next to each other."""
+    indices: tuple[int, ...]
+    values: list[str]
 
 
 def read_log(text: str) -> tuple[NDArray[Any] | None, NDArray[Any] | None]:
     """Outputs and inputs, a row for each frame. None where no label names them."""
     series = _series(text)
-    inputs = [label for label in series if _INPUT.search(label) and not _OUTPUT.search(label)]
     outputs = [label for label in series if _OUTPUT.search(label)]
-    if not outputs and not inputs:
-        # Bare rows are a table; one label on many lines can only be the data.
-        outputs = [label for label in series if label and len(series[label].lines) > 1]
-        if len(outputs) != 1 or "" in series:
-            return None, None
-    elif "" in series and not outputs:
-        outputs = [""]
-    given = _joined([_frames(label, series[label]) for label in outputs])
+    inputs = [label for label in series if _INPUT.search(label) and label not in outputs]
+    if not outputs:
+        outputs = [label for label in series if _FRAME.search(label) and label not in inputs]
+    given = _joined(series, outputs)
     try:
-        return given, _joined([_frames(label, series[label]) for label in inputs])
+        return given, _joined(series, inputs)
     except InputError:
         if given is None:
             raise
         return given, None
 
 
-def _series(text: str) -> dict[str, _Series]:
-    series: dict[str, _Series] = defaultdict(_Series)
+def _series(text: str) -> dict[str, list[_Entry]]:
+    """Entries by label. Rows of bare numbers continue the entry or heading above them."""
+    series: dict[str, list[_Entry]] = defaultdict(list)
+    turn, values = 0, []
     for number, line in enumerate(strip_prefixes(text).split("\n"), 1):
-        label = match[0] if (match := _LABEL.match(line)) else ""
-        if _VALUES.fullmatch(line, len(label)) and not _NOT_DATA.search(label):
-            one = series[" ".join(_INTEGER.sub("#", label).split())]
-            one.lines.append(number)
-            one.indices.append(tuple(map(int, _INTEGER.findall(label[:200])[:8])))
-            one.values.append(line[len(label) :].translate(_SEPARATORS).split())
-    return series
+        if _BARE.fullmatch(line):
+            values += line.translate(_SEPARATORS).split()
+        elif line.strip(" \t-=[]"):
+            for label, printed in _labelled(line):
+                turn, values = turn + 1, printed.translate(_SEPARATORS).split()
+                name, indices = _parts(label)
+                if _DECIMAL_COMMAS.match(printed) and _OUTPUT.search(name):
+                    raise InputError(f"line {number} seems to have decimal commas; print points")
+                if name:
+                    series[name].append(_Entry(number, turn, indices, values))
+    filled = {name: [one for one in entries if one.values] for name, entries in series.items()}
+    return {name: entries for name, entries in filled.items() if len(entries) > 1}
 
 
-def _frames(label: str, series: _Series) -> NDArray[Any]:
-    starts = _starts(series)
-    counts = np.add.reduceat([len(values) for values in series.values], starts)
+def _labelled(line: str) -> Iterator[tuple[str, str]]:
+    """Each label of a line, with the numbers after it."""
+    end, label = 0, ""
+    while match := _LABELLED.match(line, end):
+        # In "out 0:0.1 1:0.9" the later indices stand for the first label.
+        label = match[1] if _LETTER.search(match[1]) else re.sub(r"\d+:$", "", label) + match[1]
+        yield label[-200:], match[2]
+        end = match.end()
+    if not end:
+        match = _AFTER_WORD.match(line)
+        is_heading = not match or (_FRAME.search(match[1]) and match[2].strip().isdigit())
+        yield (match[1], match[2]) if match and not is_heading else (line[:200], "")
+
+
+@lru_cache(maxsize=4096)
+def _parts(label: str) -> tuple[str, tuple[int, ...]]:
+    """A label without its numbers, or nothing if it is not of data, and those numbers."""
+    name = "" if _NOT_DATA.search(label) else " ".join(_INTEGER.sub("#", label).split())
+    return name, tuple(map(int, _INTEGER.findall(label)))
+
+
+def _frames(label: str, entries: list[_Entry]) -> NDArray[Any]:
+    starts = _starts(entries)
+    counts = np.add.reduceat([len(entry.values) for entry in entries], starts)
     if (odd := np.flatnonzero(counts != counts[0])).size:
-        line, count = series.lines[starts[odd[0]]], counts[odd[0]]
+        line, count = entries[starts[odd[0]]].line, counts[odd[0]]
         raise InputError(
             f"line {line}: the frame printed as {label!r:.60} has {count} values, "
             f"but the first has {counts[0]}; remove frames that were cut short"
         )
-    values = [value for line in series.values for value in line]
+    values = [value for entry in entries for value in entry.values]
     return np.array(values, float).reshape(len(starts), -1)
 
 
-def _starts(series: _Series) -> list[int]:
-    """Which lines begin a frame: where an index starts again, or after other lines."""
-    columns = zip(*series.indices, strict=False)
+def _starts(entries: list[_Entry]) -> list[int]:
+    """Which entries begin a frame: where an index starts again, or after something else."""
+    columns = zip(*(entry.indices for entry in entries), strict=False)
     cycling = [column for column in columns if any(a > b for a, b in pairwise(column))]
     if cycling:
         keys = list(zip(*cycling, strict=True))
-        return [line for line, key in enumerate(keys) if key == keys[0]]
-    runs = np.flatnonzero(np.diff(series.lines, prepend=-1) > 1)
-    lengths = np.diff(runs, append=len(series.lines))
-    counted = len(set(series.indices)) == len(series.indices)
-    regular = len(runs) > 1 and np.mean(lengths == lengths[0]) >= 2 / 3 and not counted
-    return runs.tolist() if regular else list(range(len(series.lines)))
+        return [at for at, key in enumerate(keys) if key == keys[0]]
+    runs = np.flatnonzero(np.diff([entry.turn for entry in entries], prepend=-1) > 1)
+    lengths = np.diff(runs, append=len(entries))
+    is_counted = len({entry.indices for entry in entries}) == len(entries)
+    is_regular = len(runs) > 1 and np.mean(lengths == lengths[0]) >= 2 / 3 and not is_counted
+    return runs.tolist() if is_regular else list(range(len(entries)))
 
 
-def _joined(tables: list[NDArray[Any]]) -> NDArray[Any] | None:
-    """Side by side, leaving out one-off lines and values that were printed twice."""
+def _joined(series: dict[str, list[_Entry]], labels: list[str]) -> NDArray[Any] | None:
+    """Side by side, leaving out occasional lines and values that were printed twice."""
+    tables = [_frames(label, series[label]) for label in labels]
     kept: list[NDArray[Any]] = []
     most = max(map(len, tables), default=0)
-    for table in (table for table in tables if len(table) > most / 2):
+    for table in tables:
         if len(table) == most and not any(_same(table, other) for other in kept):
             kept.append(table)
+        if len(kept) > _MOST_LABELS:
+            raise InputError(f"the log has over {_MOST_LABELS} kinds of input or output line")
     return np.hstack(kept) if kept else None
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgekit.evidence.frame_log import read_log
-from edgekit.evidence.sources import as_path, read_text
+from edgekit.evidence.sources import as_path, read_bytes, read_text
 from edgekit.evidence.tensors import Tensor, read, read_all
 from edgekit.progress import track
 from edgekit.report import InputError, brief
@@ -36,55 +36,50 @@ class Frames:
 
 def read_frames(source: Any, shape: tuple[int, ...] | None = None, dtype: Any = None) -> Frames:
     """`shape` is that of one frame, or of the whole run."""
+    source = once(source)
     path = as_path(source)
     if path and path.is_dir():
         return _gathered(_numbered_files(path), shape, dtype)
     if isinstance(source, list | tuple) and source and not _is_number(source[0]):
         return _gathered(source, shape, dtype)
-    if path.suffix.lower() in _LOG_SUFFIXES and _is_text(path) if path else _is_paste(source):
-        source = read_text(source)
-        outputs, inputs = read_log(source)
+    if text := _text(source, path):
+        outputs, inputs = read_log(text)
         if (values := inputs if outputs is None else outputs) is not None:
-            return Frames(_framed(values, shape), printed=True, inputs=inputs)
-    elif isinstance(source, str) and source == "-":
-        return read_frames(_standard_input(), shape, dtype)
-    tensors = read_all(source)
-    if len(tensors) > 1:
-        return _gathered([tensors[name] for name in _in_order(list(tensors))], shape, dtype)
-    tensor = _whole(read(next(iter(tensors.values())), dtype=dtype))
-    values = _framed(tensor.values, shape) if tensor.typed else tensor.values
-    return Frames(values, tensor.typed, isinstance(source, str) and not as_path(source))
+            printed = read(Tensor(values, is_printed=True), dtype=dtype)
+            return Frames(_framed(printed.values, shape), printed=True, inputs=inputs)
+    try:
+        tensor = _whole(read(source, dtype=dtype))
+    except InputError:
+        tensors = read_all(source)
+        if len(tensors) < 2:
+            raise
+        names = _in_order(list(tensors))
+        return _gathered([tensors[name] for name in names], shape, dtype)
+    values = _framed(tensor.real(), shape) if tensor.typed else tensor.values
+    return Frames(values, tensor.typed, tensor.is_printed)
 
 
-def raw_type(raw: NDArray[Any], width: int, like: np.dtype[Any]) -> str:
-    """The type of bytes that hold a value in every `width`, where the reference's is `like`."""
-    if width == like.itemsize and like.kind != "f":
-        return str(like.name)
-    if width > 1:
-        return f"float{8 * width}"
-    # Read with the wrong sign, codes jump between the two ends of their range.
-    codes = raw.ravel()[: 2**20]
-    return "int8" if codes.view(np.int8).std() < codes.std() else "uint8"
+def once(source: Any) -> Any:
+    """Standard input as text or bytes, which can be read again. Other sources pass through."""
+    if not (isinstance(source, str) and source == "-"):
+        return source
+    content = read_bytes(None)
+    text = str(content, "utf-8", "replace")
+    return content if "\0" in text or "\ufffd" in text[:4096] else text + "\n"
 
 
 def _is_number(item: object) -> bool:
     return isinstance(item, int | float | np.number | np.bool_)
 
 
-def _is_paste(source: object) -> bool:
-    return isinstance(source, str) and source != "-"
-
-
-def _is_text(path: Path) -> bool:
-    with path.open("rb") as file:
-        return b"\0" not in file.read(4096)
-
-
-def _standard_input() -> str | bytes:
-    from edgekit.evidence.sources import read_bytes
-
-    content = read_bytes(None)
-    return content if b"\0" in content[:4096] else read_text(content) + "\n"
+def _text(source: object, path: Path | None) -> str:
+    """The source's text, if it could be a log."""
+    if path is None:
+        return read_text(source) if isinstance(source, str) else ""
+    try:
+        return read_text(path) if path.suffix.lower() in _LOG_SUFFIXES else ""
+    except InputError:  # Binary or huge; the tensor reader will say if it is neither.
+        return ""
 
 
 def _whole(tensor: Tensor) -> Tensor:
@@ -147,4 +142,4 @@ def _gathered(sources: Sequence[Any], shape: tuple[int, ...] | None, dtype: Any)
         run[index] = values
     if shape and first.typed:
         run = Tensor(run).fit(shape if run.size == math.prod(shape) else (len(run), *shape)).values
-    return Frames(run, first.typed, bool(np.any(first.tolerance)))
+    return Frames(run, first.typed, first.is_printed)

@@ -1,5 +1,7 @@
 """What an application does to a picture on its way to the model, rightly or wrongly."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -30,34 +32,45 @@ def _sampled(picture: Array, length: int, axis: int) -> Array:
     return np.asarray(before * (1 - weight) + after * weight)
 
 
+@dataclass(frozen=True)
+class Habits:
+    """Where resizing libraries differ, by a pixel or less."""
+
+    interpolation: str = "bilinear"
+    truncates: bool = False
+    """A scaled size is rounded down, not to the nearest."""
+    leans_right: bool = False
+    """An odd margin has its larger half first."""
+    crops_first: bool = False
+
+    def scaled(self, size: Sequence[int], factor: float) -> tuple[int, int]:
+        nudge = 1e-6 if self.truncates else 0.5
+        return max(1, int(size[0] * factor + nudge)), max(1, int(size[1] * factor + nudge))
+
+    def middle(self, outer: Sequence[int], inner: Sequence[int]) -> tuple[slice, ...]:
+        starts = ((a - b + self.leans_right) // 2 for a, b in zip(outer, inner, strict=False))
+        return tuple(slice(at, at + length) for at, length in zip(starts, inner, strict=True))
+
+
 def letterbox(
-    picture: Array,
-    size: tuple[int, int],
-    interpolation: str = "bilinear",
-    fill: int = 114,
-    centred: bool = True,
+    picture: Array, size: tuple[int, int], habits: Habits, fill: int = 114, centred: bool = True
 ) -> Array:
     """The whole picture in its own proportions, with borders of `fill`."""
-    height, width = _scaled(picture, min(np.divide(size, picture.shape[:2])))
-    top, left = ((size[0] - height) // 2, (size[1] - width) // 2) if centred else (0, 0)
+    inner = habits.scaled(picture.shape, min(np.divide(size, picture.shape[:2])))
     boxed = np.full((*size, *picture.shape[2:]), fill, np.uint8)
-    boxed[top : top + height, left : left + width] = stretch(
-        picture, (height, width), interpolation
-    )
+    place = habits.middle(size if centred else inner, inner)
+    boxed[place] = stretch(picture, inner, habits.interpolation)
     return boxed
 
 
-def centre_crop(
-    picture: Array, size: tuple[int, int], interpolation: str = "bilinear", share: float = 1.0
-) -> Array:
+def centre_crop(picture: Array, size: tuple[int, int], habits: Habits, share: float = 1.0) -> Array:
     """The middle `share` of the shorter side, in its own proportions."""
-    height, width = _scaled(picture, max(np.divide(size, picture.shape[:2])) / share)
-    top, left = (height - size[0]) // 2, (width - size[1]) // 2
-    return stretch(picture, (height, width), interpolation)[top:, left:][: size[0], : size[1]]
-
-
-def _scaled(picture: Array, factor: float) -> tuple[int, int]:
-    return max(1, round(picture.shape[0] * factor)), max(1, round(picture.shape[1] * factor))
+    factor = max(np.divide(size, picture.shape[:2])) / share
+    if habits.crops_first:
+        place = habits.middle(picture.shape, habits.scaled(size, 1 / factor))
+        return stretch(picture[place], size, habits.interpolation)
+    outer = habits.scaled(picture.shape, factor)
+    return stretch(picture, outer, habits.interpolation)[habits.middle(outer, size)]
 
 
 def wrong_axis_order(tensor: Array, order: tuple[int, ...]) -> Array:

@@ -5,8 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.diagnose.audit.given import Given
 from edgekit.diagnose.audit.judge import Judgement
-from edgekit.diagnose.audit.run import REACH, Indices, Mask
+from edgekit.diagnose.audit.repeats import stuck
+from edgekit.diagnose.audit.run import REACH, Indices, Mask, Run
+from edgekit.diagnose.audit.timing import changes
+from edgekit.diagnose.codes import grid_step
 from edgekit.report import Certainty, Finding
 
 FIXES = {
@@ -45,13 +49,42 @@ def stretches(mask: Mask) -> list[Indices]:
     return np.split(frames, np.flatnonzero(np.diff(frames) > 1) + 1) if frames.size else []
 
 
-def of_timing(result: Judgement, certainty: Certainty) -> Iterator[Finding]:
+def of_run(result: Judgement, given: Given) -> Iterator[Finding]:
+    run, has_truth = result.run, given.expected is not None
+    code = run.scale / run.peak if run.observed.dtype.kind in "iu" else 0.0
+    rounding = max(1e-3**2 * result.signal[0], code**2 * run.size / 8)
+    is_exact = has_truth and result.typical[0] <= rounding and run.observed.size >= 16
+    certainty: Certainty = "proven" if is_exact else "likely"
+    yield from _of_timing(result, certainty)
+    shown = result.timing.wanted.take(result.timing.due, axis=0, mode="clip")
+    yield from _of_whole_frames(result, certainty, stuck(run, changes(shown)) & has_truth)
+    yield from _of_damage(result, certainty, given.itemsize)
+    if given.inputs is not None:
+        odd = np.array(sorted([*result.unexplained, *([] if has_truth else result.mends)]), int)
+        inputs = given.inputs.take(result.timing.due, mode="clip")
+        if (varying := odd[np.isin(inputs[odd], np.delete(inputs, odd))]).size:
+            summary = f"{counted(len(varying))} differed from other runs of the same input."
+            yield finding("nondeterminism", "proven", summary, varying)
+
+
+def of_stuck_output(run: Run, inputs: Indices | None) -> Iterator[Finding]:
+    """Without a reference, a freeze is an output that stays to the bit while inputs change."""
+    count = len(run.observed)
+    change = np.ones(count) if inputs is None else np.diff(np.resize(inputs, count), prepend=0) != 0
+    held = stuck(run, change.astype(float))
+    if change[1:].sum() >= 2 and not run.moved[1:].any():
+        held[1:] = True
+    yield from _of_held(held, held, "possible" if inputs is None else "likely")
+
+
+def _of_timing(result: Judgement, certainty: Certainty) -> Iterator[Finding]:
     """Lag, and frames that never came. The offset of a run is its gaps so far, less its lag."""
     offsets, count = _offsets(result), len(result.sources)
     frames = np.arange(count)
     steps = np.diff(offsets, prepend=0)
     short = max(0, len(result.run.rows) - count)
-    lost, gaps, depth = [], [], np.zeros(count, int)
+    lost: list[int] = []
+    gaps, depth = [], np.zeros(count, int)
     late = 0
     for frame in np.flatnonzero(steps):
         # A run that is short of frames lost them; otherwise a step forward is a lag ending.
@@ -64,6 +97,10 @@ def of_timing(result: Judgement, certainty: Certainty) -> Iterator[Finding]:
     if lost:
         summary = f"{counted(len(lost))} gave no output, so later outputs come too soon."
         yield finding("dropped-frame", certainty, summary, lost, seen_at=gaps)
+    if (missing := short - len(lost)) > 0:
+        summary = f"The run ends {counted(missing)} before the expected one does."
+        tail = np.arange(len(result.run.rows))[-missing:]
+        yield finding("dropped-frame", "possible", summary, tail, seen_at=[])
 
 
 def _offsets(result: Judgement) -> Indices:
@@ -92,24 +129,24 @@ def _lag(result: Judgement, certainty: Certainty, depth: Indices, due: Indices) 
     return finding("lag", certainty, summary + ".", bad, frames=usual, first_frame=int(late[0]))
 
 
-def of_whole_frames(result: Judgement, certainty: Certainty, stuck: Mask) -> Iterator[Finding]:
+def _of_whole_frames(result: Judgement, certainty: Certainty, is_stuck: Mask) -> Iterator[Finding]:
     """Outputs that are another frame's, whole."""
     due, sources = result.timing.due, result.sources
     moved = (sources != due.clip(0, len(result.run.rows) - 1)) & (due >= 0)
     is_same = result.run.moved == 0
-    held = stuck | (moved & (is_same | (np.diff(sources, prepend=-1) == 0)))
+    held = is_stuck | (moved & (is_same | (np.diff(sources, prepend=-1) == 0)))
     # On slow video the first frames of a freeze are within the noise of where they should be.
     for stretch in stretches(moved & (sources < due)):
         hidden = due[stretch[0]] - sources[stretch[0]] - 1
         if len(stretch) > 2 and held[stretch[1:]].all():
             held[max(1, stretch[0] - hidden) : stretch[0] + 1] = True
-    yield from of_held(held, is_same, certainty)
+    yield from _of_held(held, is_same, certainty)
     if (strays := np.flatnonzero(moved & ~held)).size:
         summary = f"{counted(len(strays))} returned another frame's output."
         yield finding("out-of-order", certainty, summary, strays, sources=sources[strays].tolist())
 
 
-def of_held(held: Mask, is_same: Mask, certainty: Certainty) -> Iterator[Finding]:
+def _of_held(held: Mask, is_same: Mask, certainty: Certainty) -> Iterator[Finding]:
     """`held` frames wrongly repeat the one before. Others may repeat it and be right by luck."""
     frozen = np.zeros_like(held)
     for stretch in stretches(held | is_same) if held.any() else []:
@@ -123,7 +160,7 @@ def of_held(held: Mask, is_same: Mask, certainty: Certainty) -> Iterator[Finding
         yield finding("dropped-frame", certainty, summary, frames)
 
 
-def of_damage(result: Judgement, certainty: Certainty, itemsize: int) -> Iterator[Finding]:
+def _of_damage(result: Judgement, certainty: Certainty, itemsize: int) -> Iterator[Finding]:
     """Outputs that are right in part."""
     by_kind: dict[str, dict[int, dict[str, Any]]] = {}
     for frame, (kind, detail) in result.mends.items():
@@ -148,10 +185,8 @@ def _stale_lines(
     fills = np.unique(np.concatenate([observed[at, one["fills"]] for at, one in hit.items()]))
     foreign = sum(detail["foreign"] for detail in hit.values())
     count = sum(len(detail["lines"]) for detail in hit.values())
-    if lines.width * itemsize > 128 and len(np.unique(observed[next(iter(hit)), :65536])) <= 256:
-        on_grid = np.diff(np.unique(observed[next(iter(hit)), :65536].astype(float)))
-        steps = on_grid / on_grid.min(initial=np.inf)
-        itemsize = 1 if np.allclose(steps, np.rint(steps), atol=0.05) else itemsize
+    if lines.width * itemsize > 128 and grid_step(observed[result.errors[:, 0].argmin(), :65536]):
+        itemsize = 1  # The buffer was int8, and has since been converted.
     contents = {
         "earlier frames' data": ages.size,
         "a fill value": fills.size,

@@ -30,11 +30,15 @@ def usual_outputs(observed: NDArray[Any], inputs: Indices) -> Indices:
     with np.errstate(all="ignore"):
         sketch = np.nan_to_num(rows[:, columns].astype(np.float32)).clip(-1e15, 1e15)
     lag = _most_consistent_lag(sketch, inputs)
+    is_new = np.append(True, (sketch[1:] != sketch[:-1]).any(1))
     usual = np.zeros(inputs.max() + 1, int)
     usual[inputs] = np.arange(len(inputs))
     order = np.argsort(inputs[: len(inputs) - lag], kind="stable")
     for group in np.split(order, np.flatnonzero(np.diff(inputs[order])) + 1):
-        members = group[:: max(1, len(group) // 15)] + lag
+        # Repeats do not vote, or a long freeze would become every input's usual output.
+        members = group + lag
+        members = members[is_new[members]] if is_new[members].any() else members
+        members = members[:: max(1, len(members) // 15)]
         usual[inputs[group[0]]] = members[0] if len(members) < 3 else _central(rows, members)
     return usual
 

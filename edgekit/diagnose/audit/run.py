@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from edgekit.diagnose.codes import is_whole
 from edgekit.progress import track
 from edgekit.report import InputError
 
@@ -77,7 +78,8 @@ def paired(observed: NDArray[Any], table: NDArray[Any], rows: Indices) -> Run:
     run = Run(observed, table, rows, shape, _peak(table))
     is_codes = observed.dtype.kind in "iu" and observed.dtype != table.dtype
     if observed.dtype.kind == "f":  # A log prints codes like any other number.
-        is_codes = _is_whole(observed[::-1][:64, :4096]) and not _is_whole(table[:64, :4096])
+        ours, theirs = (side[:: -(-len(side) // 64), :4096] for side in (observed, table))
+        is_codes = is_whole(ours) and not is_whole(theirs) and 1 < np.abs(ours).max() < 2**16
     return _dequantised(run) if is_codes else run
 
 
@@ -109,7 +111,8 @@ def _capped(values: NDArray[Any], gain: float, zero_point: float = 0) -> Floats:
         centred = values - np.float32(zero_point) if zero_point else values
         wide = np.result_type(centred, np.float32)
         scaled = np.multiply(centred, gain, dtype=wide).astype(np.float32, copy=False)
-        return np.maximum(np.fmin(scaled, _FAR, out=scaled), -_FAR, out=scaled)
+        np.maximum(np.fmin(scaled, _FAR, out=scaled), -_FAR, out=scaled)
+    return np.asarray(scaled)
 
 
 def _peak(table: NDArray[Any]) -> float:
@@ -123,10 +126,6 @@ def _peak(table: NDArray[Any]) -> float:
     if peak < 0:
         raise InputError("the frames to compare with hold nothing but NaN and infinity")
     return peak if peak > 1e-30 else 1.0
-
-
-def _is_whole(values: NDArray[Any]) -> bool:
-    return bool(np.all(values == np.rint(values)) and np.ptp(values.astype(float)) > 1)
 
 
 def _dequantised(run: Run) -> Run:

@@ -118,7 +118,7 @@ def _distances(seen: Floats, wanted: Floats, frames: Indices, centre: int) -> Fl
     ours, theirs = seen[frames].astype(float), window.astype(float)
     every = _squared(ours)[:, None] + _squared(theirs) - 2 * ours @ theirs.T
     band = np.arange(len(frames))[:, None] + np.arange(len(_BAND))
-    return np.maximum(np.take_along_axis(every, band, axis=1), 0)
+    return np.take_along_axis(np.maximum(every, 0), band, axis=1)
 
 
 def _first_noise(run: Run, seen: Floats, wanted: Floats, fresh: Indices) -> tuple[float, float]:
@@ -203,7 +203,7 @@ def _without_freezes(timing: Timing, frames: Indices, offset: int) -> Indices:
     is_new = (timing.seen[frames] != timing.seen[frames - 1]).any(1)
     repeat = is_new.cumsum()
     is_wrong = timing.distance(frames, frames + offset) > timing.noise * timing.margin(1)
-    return frames[is_new | ~np.isin(repeat, repeat[is_wrong])]
+    return np.compress(is_new | ~np.isin(repeat, repeat[is_wrong]), frames)
 
 
 def _is_less(ours: Floats, theirs: Floats) -> bool:

@@ -79,7 +79,7 @@ _PICTURE_TYPES = ("float16", "float32", "float64", "uint8")
 
 def _channels_last(shape: tuple[Any, ...]) -> tuple[int, ...] | None:
     axes = tuple(range(len(shape)))
-    if len(shape) not in (3, 4):
+    if len(shape) not in (3, 4) or shape[-2] == 1:
         return None
     if shape[-3] == 3 or (shape[-3] == 1 and len(shape) == 4 and shape[-1] != 3):
         return (*axes[:-3], *axes[-2:], axes[-3])

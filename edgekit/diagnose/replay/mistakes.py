@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from functools import cache, partial
+from functools import lru_cache, partial
 from itertools import combinations, permutations, product
 from typing import Any
 
@@ -11,14 +11,15 @@ import numpy as np
 
 from edgekit.diagnose.replay.feeds import KNOWN, Feed, as_pixels
 from edgekit.faults import application
-from edgekit.faults.application import Array
+from edgekit.faults.application import Array, Habits
 from edgekit.faults.arrangement import flip, swap_red_and_blue
 from edgekit.faults.storage import DTYPES, Storage
 from edgekit.faults.values import Normalisation
 
 _MOST_EXCHANGED = 6
+_UNDIVIDED = "mean and std for 0..1 on pixels of 0..255"
 _FRAMINGS: dict[str, Callable[..., Array]] = {
-    "stretched": application.stretch,
+    "stretched": lambda picture, size, how: application.stretch(picture, size, how.interpolation),
     "letterboxed in black": partial(application.letterbox, fill=0),
     "letterboxed in 114": partial(application.letterbox, fill=114),
     "letterboxed in 128": partial(application.letterbox, fill=128),
@@ -52,6 +53,9 @@ class Mistake:
     """Tried in every combination with the other common ones."""
     may_be_meant: bool = False
     """Ordinary preprocessing, which is wrong only if the correct tensor says so."""
+    is_detail: bool = False
+    """Tried only in place of a mistake with which it shares one of its `traits`."""
+    traits: frozenset[object] = frozenset()
     inputs: tuple[str, ...] = ()
 
     def excludes(self, other: "Mistake") -> bool:
@@ -66,10 +70,10 @@ def catalogue(feeds: dict[str, Feed]) -> list[Mistake]:
         for mistake in _of_one_input(feed)
     ]
     # One faulty function often prepares all the pictures.
-    pictures = {name: feed for name, feed in feeds.items() if feed.order}
-    if len(pictures) > 1 and len({feed.tensor.shape for feed in pictures.values()}) == 1:
-        shared = _of_one_input(next(iter(pictures.values())))
-        mistakes += [replace(m, inputs=tuple(pictures)) for m in shared if m.stage > Stage.RESIZE]
+    for shape in dict.fromkeys(feed.tensor.shape for feed in feeds.values() if feed.order):
+        alike = tuple(name for name, f in feeds.items() if f.order and f.tensor.shape == shape)
+        shared = _of_one_input(replace(feeds[alike[0]], original=None)) if len(alike) > 1 else ()
+        mistakes += [replace(mistake, inputs=alike) for mistake in shared]
     return mistakes + list(_bindings(feeds))
 
 
@@ -174,7 +178,9 @@ def _strides(feed: Feed) -> Iterator[Mistake]:
             what += " after normalising" * (stage == Stage.TENSOR)
             steps = {"row": width * unit, "written": written * unit, "read": read * unit}
             change = partial(application.wrong_stride, **steps)
-            yield Mistake("padding", what, stage, change, {"row_stride": stride, "width": width})
+            evidence = {"row_stride": stride, "width": width}
+            is_usual = stride == min(aligned - {width}, default=0) and stage == Stage.BUFFER
+            yield Mistake("padding", what, stage, change, evidence, is_common=is_usual)
 
 
 def _normalisations(feed: Feed) -> Iterator[Mistake]:
@@ -183,7 +189,7 @@ def _normalisations(feed: Feed) -> Iterator[Mistake]:
     right = KNOWN["ImageNet"] if feed.is_assumed else feed.normalisation
     mean, std = np.array(right.mean), np.array(right.std)
     slips = {
-        "mean and std for 0..1 on pixels of 0..255": (mean / 255, std / 255),
+        _UNDIVIDED: (mean / 255, std / 255),
         "mean and std for 0..255 on pixels of 0..1": (mean * 255, std * 255),
         "no mean subtracted": (0 * mean, std),
         "no division by std": (mean, 0 * std + 255),
@@ -202,7 +208,7 @@ def _normalisations(feed: Feed) -> Iterator[Mistake]:
                 Stage.NORMALISE,
                 partial(used.apply, axis=-1),
                 {"mean": list(map(float, used.mean)), "std": list(map(float, used.std))},
-                is_common=used.name in ("0..255", "0..1", "-1..1", "ImageNet"),
+                is_common=used.name in ("0..255", "0..1", "-1..1", "ImageNet", _UNDIVIDED),
                 may_be_meant=is_known and used.name != "0..255",
             )
 
@@ -213,26 +219,29 @@ def _resizes(feed: Feed) -> Iterator[Mistake]:
     pixels = feed.pixels
     size = pixels.shape[-3:-1]
 
-    @cache
-    def resized(framing: str, interpolation: str, step: int = 1) -> Array:
-        return as_pixels(
-            _FRAMINGS[framing](original, size, interpolation)[..., ::step], pixels.shape
-        )
+    @lru_cache(maxsize=16)
+    def resized(framing: str, habits: Habits, step: int) -> Array:
+        return as_pixels(_FRAMINGS[framing](original, size, habits)[..., ::step], pixels.shape)
 
     # The model may take BGR; the correct tensor shows which, and how it was framed.
-    right, _, step = min(
-        product(_FRAMINGS, ["bilinear"], (1, -1)),
+    right, usual, step = min(
+        product(_FRAMINGS, map(Habits, application.INTERPOLATIONS[:2]), (1, -1)),
         key=lambda way: float(np.abs(resized(*way) - pixels).mean()),
     )
     for framing, interpolation in product(_FRAMINGS, application.INTERPOLATIONS):
-        yield Mistake(
-            "resize",
-            f"{framing} ({interpolation})",
-            Stage.RESIZE,
-            lambda _, way=(framing, interpolation, step): resized(*way),  # type: ignore[misc]
-            {"method": framing, "interpolation": interpolation, "correct_method": right},
-            may_be_meant=framing == "stretched",
-        )
+        switches = 0 if framing == "stretched" else 3 if "crop" in framing else 2
+        for flags in product((False, True), repeat=switches):
+            habits = Habits(interpolation, *flags)
+            yield Mistake(
+                "resize",
+                f"{framing} ({interpolation})",
+                Stage.RESIZE,
+                lambda _, way=(framing, habits, step): resized(*way),  # type: ignore[misc]
+                {"method": framing, "interpolation": interpolation, "correct_method": right},
+                may_be_meant=framing == "stretched",
+                is_detail=any(flags) or (habits != usual and framing != right),
+                traits=frozenset({framing, habits}),
+            )
 
 
 def _bindings(feeds: dict[str, Feed]) -> Iterator[Mistake]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,20 +18,30 @@ Mistakes = frozenset[Mistake]
 
 EXACT = 2e-5
 _MOST_MISTAKES = 4
-_MOST_ROUNDS = 6
+_MOST_ROUNDS = 7
+
+
+class Score(NamedTuple):
+    error: float
+    freedom: float = 1
+    """How many values share that error."""
+    is_rounding: bool = False
 
 
 @dataclass(frozen=True)
 class Trial:
     mistakes: Mistakes
     error: float
-    freedom: float = 1
-    """How many values share that error."""
-    is_rounding: bool = False
+    freedom: float
+    is_rounding: bool
 
     def __str__(self) -> str:
         parts = sorted(self.mistakes, key=lambda mistake: (mistake.stage, mistake.what))
         return "; ".join(f"{', '.join(m.inputs)}: {m.what}" for m in parts) or "no mistake"
+
+
+def _kinds(mistakes: Mistakes) -> frozenset[tuple[str, tuple[str, ...]]]:
+    return frozenset((mistake.kind, mistake.inputs) for mistake in mistakes)
 
 
 class Search:
@@ -47,7 +57,7 @@ class Search:
         self.session, self.feeds, self.targets, self.catalogue = session, feeds, targets, mistakes
         self.may_be_int8 = all(target.may_be_int8 for target in targets.values())
         self.trials: dict[Mistakes, Trial] = {}
-        self.scores: dict[bytes, tuple[float, float, bool]] = {}
+        self.scores: dict[bytes, Score] = {}
         self.limits = {name: feed.limits() for name, feed in feeds.items()}
 
     def run(self) -> list[Trial]:
@@ -55,7 +65,7 @@ class Search:
         nothing: Mistakes = frozenset()
         self._try([nothing, *self._neighbours(nothing)], "Trying single mistakes")
         if self._ranked()[0].error > EXACT:
-            self._try(self._common_sets(), "Trying common combinations")
+            self._try(self._with_common(nothing), "Trying common combinations")
         followed = {nothing}
         for _ in range(_MOST_ROUNDS):
             best, *others = self._ranked()
@@ -63,9 +73,13 @@ class Search:
                 break
             if best.error <= EXACT and len(best.mistakes) < 2:
                 break
-            lead = next((t for t in (best, *others) if t.mistakes not in followed), best)
+            # Past the best, take a trial of other kinds: its near relations lead the same way.
+            known = set(map(_kinds, followed))
+            fresh = (trial for trial in others if _kinds(trial.mistakes) not in known)
+            lead = next(fresh, best) if best.mistakes in followed else best
             followed.add(lead.mistakes)
-            self._try(self._neighbours(lead.mistakes), f"Varying {lead}")
+            sets = [*self._neighbours(lead.mistakes), *self._with_common(lead.mistakes)]
+            self._try(sets, f"Varying {lead}")
         return self._ranked()
 
     def least_error(self, trials: list[Trial]) -> float:
@@ -93,27 +107,48 @@ class Search:
     def _neighbours(self, mistakes: Mistakes) -> Iterator[Mistakes]:
         """With one mistake fewer, one more, or one in place of its rivals."""
         yield from (mistakes - {mistake} for mistake in self.catalogue if mistake in mistakes)
+        traits = {trait for mistake in mistakes for trait in mistake.traits}
         for new in self.catalogue:
             kept = frozenset(mistake for mistake in mistakes if not new.excludes(mistake))
-            if len(kept) < _MOST_MISTAKES:
+            if len(kept) < _MOST_MISTAKES and (not new.is_detail or new.traits & traits):
                 yield kept | {new}
 
-    def _common_sets(self) -> Iterator[Mistakes]:
+    def _with_common(self, mistakes: Mistakes) -> Iterator[Mistakes]:
         """Scrambling mistakes hide each other, so no one of them alone looks promising."""
+        rare = frozenset(mistake for mistake in mistakes if not mistake.is_common)
         groups: dict[tuple[str, ...], dict[str, list[Mistake | None]]] = {}
         for mistake in self.catalogue:
-            if mistake.is_common:
+            if mistake.is_common and not any(map(mistake.excludes, rare)):
                 kinds = groups.setdefault(mistake.inputs, {})
                 kinds.setdefault(mistake.kind, [None]).append(mistake)
         for kinds in groups.values():
-            yield from (frozenset(filter(None, chosen)) for chosen in product(*kinds.values()))
+            yield from (rare.union(filter(None, chosen)) for chosen in product(*kinds.values()))
 
     def _try(self, sets: Iterable[Mistakes], doing: str) -> None:
-        for mistakes in track([one for one in sets if one not in self.trials], doing):
+        for mistakes in track(
+            [one for one in dict.fromkeys(sets) if one not in self.trials], doing
+        ):
             with np.errstate(all="ignore"):
-                inputs = applied(self.feeds, mistakes)
-                variants = [inputs, self._through_int8(inputs)] if self.may_be_int8 else [inputs]
-                self.trials[mistakes] = Trial(mistakes, *min(map(self._score, variants)))
+                self.trials[mistakes] = Trial(mistakes, *self._best_score(mistakes))
+
+    def _best_score(self, mistakes: Mistakes) -> Score:
+        inputs = applied(self.feeds, mistakes)
+        score = self._score(inputs)
+        if not self.may_be_int8 or score.is_rounding:
+            return score
+        if self._is_faint(inputs):
+            return Score(np.inf)
+        return min(score, self._score(self._through_int8(inputs)))
+
+    def _is_faint(self, inputs: dict[str, Array]) -> bool:
+        """To int8 such an input is a blank one, whatever else was done to it."""
+        for name, values in inputs.items():
+            feed, (low, high) = self.feeds[name], self.limits[name]
+            if feed.order and values.dtype.kind == "f":
+                span = np.ptp(values, axis=feed.order[:-1]).max()
+                if 0 < span < (high - low) / 128 < np.ptp(feed.tensor) / 16:
+                    return True
+        return False
 
     def _through_int8(self, inputs: dict[str, Array]) -> dict[str, Array]:
         """A quantised input clips what is too large for it, and rounds away what is too small."""
@@ -129,21 +164,22 @@ class Search:
                     )
         return quantised
 
-    def _score(self, inputs: dict[str, Array]) -> tuple[float, float, bool]:
+    def _score(self, inputs: dict[str, Array]) -> Score:
         key = blake2b(b"".join(values.tobytes() for values in inputs.values())).digest()
         if key not in self.scores:
             try:
                 outputs = self.session.run(list(self.targets), inputs)
             except Exception:  # onnxruntime's errors share no base class.
                 # The device did answer, so it cannot have had these inputs.
-                self.scores[key] = np.inf, 1, False
+                self.scores[key] = Score(np.inf)
             else:
                 self.scores[key] = self._compared(outputs)
         return self.scores[key]
 
-    def _compared(self, outputs: list[Array]) -> tuple[float, float, bool]:
+    def _compared(self, outputs: list[Array]) -> Score:
         pairs = list(zip(self.targets.values(), outputs, strict=True))
         squares = np.concatenate([target.residual(output) for target, output in pairs]) ** 2
         error = float(np.sqrt(squares.sum() / len(pairs)))
         freedom = float(squares.sum() ** 2 / np.square(squares).sum()) if error > EXACT else 1
-        return error, freedom, error < 0.1 and all(t.is_rounding_of(output) for t, output in pairs)
+        is_rounding = error < 0.1 and all(target.is_rounding_of(made) for target, made in pairs)
+        return Score(error, freedom, is_rounding)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.evidence.frames import raw_type
+from edgekit.diagnose.codes import grid_step, is_whole, raw_type
 from edgekit.evidence.tensors import Tensor, read
 from edgekit.faults.application import Array
 from edgekit.report import InputError
@@ -39,8 +39,8 @@ class Target:
         values = tensor.real().ravel()[places]
         if not np.isfinite(values).any():
             raise InputError(f"output {name!r} holds no finite value; try explain or locate")
-        is_whole = values.dtype.kind in "iu" or (tensor.is_printed and _is_whole(values))
-        is_codes = is_whole and not _is_whole(reference) and len(values) > 2
+        has_integers = values.dtype.kind in "iu" or (tensor.is_printed and is_whole(values))
+        is_codes = has_integers and not is_whole(reference) and len(values) > 2
         is_softmax = not is_codes and values.min() >= 0 and _sums_to_one(reference)
         return cls(tensor, reference.size, reference, places, is_codes, bool(is_softmax))
 
@@ -51,7 +51,7 @@ class Target:
     @cached_property
     def step(self) -> float:
         """The step of the grid that the values lie on, or 0."""
-        return _grid_step(self.values, float(np.max(self.tensor.tolerance)))
+        return grid_step(self.values, float(np.max(self.tensor.tolerance)))
 
     @cached_property
     def may_be_int8(self) -> bool:
@@ -60,7 +60,7 @@ class Target:
             return True
         inner = self.values[(self.values > 1e-30) & (self.values < 0.99)]
         logits = np.log(inner), np.log(inner / (1 - inner))
-        return len(inner) >= FEW_VALUES and any(_grid_step(values, 0) for values in logits)
+        return len(inner) >= FEW_VALUES and any(grid_step(values) for values in logits)
 
     def is_rounding_of(self, output: Array) -> bool:
         difference = np.abs(self._in_units(self._taken(output)) - self.values)
@@ -68,7 +68,7 @@ class Target:
         return bool(difference.max() <= allowed + 2e-3 * _spread(self.values))
 
     def residual(self, output: Array) -> Array:
-        """Its norm is the relative error. Devices shift and shrink a little, so that counts less."""
+        """Its norm is the relative error. A small shift or gain, as devices have, counts less."""
         if output.size != self.size:
             return np.full(len(self.places), _WILD)
         seen, made = self._warped(self.values), self._warped(self._in_units(self._taken(output)))
@@ -86,10 +86,20 @@ class Target:
 
     def _taken(self, output: Array) -> Array:
         taken = output.ravel()[self.places].astype(float)
-        return np.nan_to_num(taken, nan=_WILD).clip(-_WILD, _WILD)
+        return np.asarray(np.nan_to_num(taken, nan=_WILD).clip(-_WILD, _WILD))
 
     def _in_units(self, made: Array) -> Array:
-        return _nearest_line(made, self.values, 0, np.inf) if self.is_codes else made
+        made = _nearest_line(made, self.values, 0, np.inf) if self.is_codes else made
+        return made.clip(*self._saturation) if self.step else made
+
+    @cached_property
+    def _saturation(self) -> list[float]:
+        """The ends of an int8 output's range, if values have piled up there."""
+        ends = {-np.inf: self.values.min(), np.inf: self.values.max()}
+        is_full = np.ptp(self.values) > 250 * self.step
+        return [
+            end if is_full and (self.values == end).sum() > 2 else no for no, end in ends.items()
+        ]
 
     def _warped(self, values: Array) -> Array:
         """A softmax says little until its logarithm is taken."""
@@ -121,10 +131,6 @@ def _fitted(name: str, tensor: Tensor, reference: Array) -> Tensor:
     return tensor
 
 
-def _is_whole(values: Array) -> bool:
-    return values.dtype.kind != "f" or bool(np.all(values == np.rint(values)))
-
-
 def _sums_to_one(values: Array) -> bool:
     sums = (values.sum(axis) for axis in range(values.ndim) if values.shape[axis] > 1)
     return values.min() >= 0 and any(np.allclose(total, 1, atol=1e-3) for total in sums)
@@ -140,14 +146,3 @@ def _nearest_line(made: Array, seen: Array, least: float, most: float) -> Array:
     centred = made - made.mean()
     gain = centred @ seen / (centred @ centred) if centred.any() else 1
     return np.asarray(np.clip(gain, least, most) * centred + seen.mean())
-
-
-def _grid_step(values: Array, tolerance: float) -> float:
-    levels = np.unique(values)
-    gaps = np.diff(levels)
-    if not 3 <= len(levels) <= 256 or np.ptp(levels) > 300 * gaps.min():
-        return 0.0
-    counts = np.rint(gaps / gaps.min())
-    step = np.ptp(levels) / counts.sum()
-    is_grid = np.abs(gaps - counts * step).max() < min(0.2 * step, 0.02 * step + 2 * tolerance)
-    return float(step) if is_grid else 0.0

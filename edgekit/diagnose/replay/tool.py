@@ -107,14 +107,17 @@ def _report(decision: Decision, trials: list[Trial], feeds: dict[str, Feed]) -> 
         "error_without_mistakes": decision.correct.error,
         "error": best.error,
         "allowed_error": decision.allowed,
-        "fitting": [str(trial) for trial in decision.fitting],
+        "fitting": list(dict.fromkeys(map(str, decision.fitting))),
     }
-    report.rows = [{"mistakes": str(t), "error": t.error} for t in trials[:_MOST_ROWS]]
+    errors = {str(trial): trial.error for trial in reversed(trials)}
+    nearest = list(dict.fromkeys(map(str, trials)))[:_MOST_ROWS]
+    report.rows = [{"mistakes": words, "error": errors[words]} for words in nearest]
     if not decision.fitting:
         report.summary = f"The output is {off} off, and no known mistake reproduces it."
         report.notes.append(
             f"The nearest of {len(trials):,} trials, {_percent(best.error)} off: {best}. Save the "
-            "buffer that the application passes in and give it to explain; if it is right, use locate."
+            "buffer that the application passes in and give it to explain; "
+            "if it is right, use locate."
         )
     elif not best.mistakes:
         _no_mistake(report, decision, trials)
@@ -122,8 +125,8 @@ def _report(decision: Decision, trials: list[Trial], feeds: dict[str, Feed]) -> 
         _mistakes(report, decision, feeds)
     if any(feed.is_assumed for feed in feeds.values()):
         report.notes.append(
-            "Only a picture was given, so RGB, stretched and scaled to 0..1 was the starting point. "
-            "Give the correct tensor too, with the picture as `image`, to judge the preprocessing."
+            "Only a picture was given, so RGB, stretched and scaled to 0..1 was the starting "
+            "point. To judge the preprocessing, give the correct tensor, and this as `image`."
         )
     return report
 
@@ -164,10 +167,10 @@ def _mistakes(report: Report, decision: Decision, feeds: dict[str, Feed]) -> Non
     elif len(meant) == len(best.mistakes):
         report.verdict, report.summary = "clean", f"Ordinary preprocessing [{best}] {reproduced}."
     else:
-        report.summary = f"{len(decision.fitting)} different mistakes fit the output equally well."
+        report.summary = "Different mistakes fit the output equally well."
     if len(report.findings) + len(meant) < len(best.mistakes):
         report.notes.append(
-            f"These cannot be told apart: {brief([f'[{t}]' for t in decision.fitting], 6)}. "
+            f"These cannot be told apart: {brief([f'({t})' for t in report.facts['fitting']], 6)}. "
             "Try a colourful, asymmetric input, or observe a larger output."
         )
 

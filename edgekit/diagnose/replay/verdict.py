@@ -26,7 +26,8 @@ _FIXES = {
     "for (int y = 0; y < h; y++) memcpy(dst + y * dst_stride, src + y * src_stride, row_bytes);",
     "flip": "Flip the picture back, or turn off the camera's mirroring:\n"
     "image = image[::-1] if upside_down else image[:, ::-1]",
-    "dtype": "Declare the input as uint8, or convert it:\nx = (pixels.astype(int) - 128).astype(np.int8)",
+    "dtype": "Declare the input as uint8, or convert it:\n"
+    "x = (pixels.astype(int) - 128).astype(np.int8)",
     "resize": "Resize as in training, with the same interpolation. The right input is {framing}.",
     "input-order": "Bind inputs by name, not by position: a converter may reorder them.",
     "input-unset": "Copy the data in before each run, check that call's return code, and keep the "
@@ -57,32 +58,33 @@ def decide(trials: list[Trial], int8_error: float, size: int) -> Decision:
     def doubt(trial: Trial) -> float:
         return float((trial.error**2 + chance) ** 0.5)
 
-    best = min(trials, key=lambda trial: doubt(trial) * _PRICE ** len(trial.mistakes))
+    def cost(trial: Trial) -> float:
+        return doubt(trial) * _PRICE ** len(trial.mistakes)
+
+    def is_rival(trial: Trial) -> bool:
+        """A shorter story need fit only nearly as well, but a longer one clearly better."""
+        if len(trial.mistakes) > len(best.mistakes):
+            return _TIE * doubt(trial) < best.error
+        is_close = trial.error <= tie or (best.error > EXACT and cost(trial) <= _TIE * cost(best))
+        return is_close and trial not in (best, correct)
+
+    best = min(trials, key=cost)
     tie = float((_TIE**2 * best.error**2 + chance) ** 0.5)
-    if _is_convincing(best, correct, allowed, is_int8=bool(int8_error)):
-        # A longer story is a rival only if it fits clearly better.
-        rivals = [
-            trial
-            for trial in trials
-            if trial is not best
-            and (
-                trial.error <= tie
-                if len(trial.mistakes) <= len(best.mistakes)
-                else _TIE * doubt(trial) < best.error
-            )
-        ]
-        return Decision(correct, [best, *rivals], allowed, tie)
+    share = min(1, best.error / max(correct.error, EXACT))
+    by_luck = len(trials) * share**size
+    if by_luck < 0.05 and _is_convincing(best, share, allowed, is_int8=bool(int8_error)):
+        return Decision(correct, [best, *filter(is_rival, trials)], allowed, tie)
     is_beaten = any(_TIE * doubt(t) < correct.error for t in trials if len(t.mistakes) == 1)
     is_healthy = correct.error <= allowed and not is_beaten
     return Decision(correct, [correct] if is_healthy else [], allowed, tie)
 
 
-def _is_convincing(best: Trial, correct: Trial, allowed: float, is_int8: bool) -> bool:
-    """Near the output, and much nearer than the correct input comes."""
-    share = best.error / max(correct.error, EXACT)
-    # A wrong input is outside what an int8 device was calibrated for, so its noise is larger.
-    most = (1.5 if is_int8 else 3) * allowed
-    is_near = (best.error <= allowed and share <= 0.6) or (best.error <= most and share <= 0.35)
+def _is_convincing(best: Trial, share: float, allowed: float, is_int8: bool) -> bool:
+    """Near the output, leaving a small `share` of the correct input's error."""
+    bounds = [(allowed, 0.6), ((1.5 if is_int8 else 3) * allowed, 0.35)]
+    if is_int8:  # A wrong input can saturate layers that were calibrated for right ones.
+        bounds.append((_MOST_NOISE, 0.25))
+    is_near = any(best.error <= error and share <= most for error, most in bounds)
     return bool(best.mistakes) and is_near
 
 
@@ -95,8 +97,10 @@ def findings(decision: Decision, feeds: dict[str, Feed]) -> list[Finding]:
         if all(forms) and not (feed.is_assumed and mistake.may_be_meant):
             others = sorted({form.what for form in forms if form} - {mistake.what})
             certainty: Certainty = "likely" if best.error <= decision.allowed else "possible"
-            if best.is_rounding and len(decision.fitting) == 1 and not feed.is_assumed:
+            if best.is_rounding and not feed.is_assumed:
                 certainty = "proven" if best.error <= EXACT or best.freedom >= 4 else certainty
+            if mistake.kind == "input-unset" and feed.order and not best.is_rounding:
+                certainty, others = "possible", [*others, "scaled down too far for int8"]
             found.append(_finding(mistake, certainty, others, feed))
     return found
 
@@ -111,7 +115,7 @@ def _finding(mistake: Mistake, certainty: Certainty, others: list[str], feed: Fe
     summary = mistake.what if mistake.kind == "input-order" else summary
     evidence = {"inputs": list(mistake.inputs), "mistake": mistake.what, **mistake.evidence}
     if others:
-        summary += f", or {len(others)} like it that fit as well"
+        summary += f" (or {others[0]})" if len(others) == 1 else f" (or {len(others)} like it)"
         evidence["also_fitting"] = others
     right = feed.normalisation
     mean, std = ([round(float(x), 4) for x in figures] for figures in (right.mean, right.std))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,13 @@ _EVIDENT, _CONVINCING = 0.9, 0.5
 _BY_WIDTH = {1: ("int8", "uint8"), 2: ("float16", "int16", "bfloat16"), 4: ("float32",)}
 
 
+class _Reading(NamedTuple):
+    score: float
+    """The correlation with the expected tensor."""
+    storage: Storage
+    values: Array
+
+
 class Decoder:
     """Only storage is undone. A flip or a wrong gain in a float tensor stays, to be blamed."""
 
@@ -25,7 +33,7 @@ class Decoder:
         self.fitted: set[str] = set()
         """Tensors dumped as codes without a scale."""
         self.printed = 0.0
-        self._storages: list[Storage] = []
+        self._trusted: list[Storage] = []
         """Those that fitted earlier tensors, the latest first. They read a faulty one too."""
 
     def read(self, name: str, expected: Array) -> Array | None:
@@ -49,31 +57,28 @@ class Decoder:
     def _arranged(self, tensor: Tensor, expected: Array) -> Array:
         if tensor.known is not None:
             raise InputError("values are left out ('...')")
-        values = tensor.real()
-        # A copy, so that thousands of mapped files need not stay open.
-        values = np.array(values, order="C")
-        is_same_shape = values.squeeze().shape == expected.squeeze().shape
-        if tensor.typed and is_same_shape and not _could_be_transposed(expected):
+        values = np.array(tensor.real(), order="C")  # A copy, so that the file need not stay open.
+        is_shaped = tensor.typed and values.squeeze().shape == expected.squeeze().shape
+        if is_shaped and (not _has_layout(expected) or Storage(values.dtype.name) in self._trusted):
             return values.reshape(expected.shape)
         tried = list(self._likely(values, tensor.typed, expected))
-        best = max(tried, key=lambda one: round(one[0], 2), default=None)
-        if best is None or best[0] < _EVIDENT:
-            searched = self._explained(tensor, values, expected)
-            if searched and searched[0] > max(_CONVINCING, best[0] + 0.05 if best else 0):
+        best = max(tried, key=lambda reading: round(reading.score, 2), default=None)
+        score = best.score if best else 0.0
+        if score < _EVIDENT:
+            searched = None if is_shaped else _searched(tensor, values, expected)
+            if searched and searched.score > max(_CONVINCING, score + 0.05):
                 best = searched
-            elif best and best[0] < _CONVINCING:
+            elif best and score < _CONVINCING:
                 best = tried[0]
         if best is None:
             if tensor.typed and tensor.shaped and values.ndim == expected.ndim:
                 return values  # A wrong shape is a node's fault.
             raise InputError(f"{values.nbytes:,} bytes fit no known storage of {expected.shape}")
-        if best[0] >= _EVIDENT and expected.size >= 64:
-            self._storages = [best[1], *(known for known in self._storages if known != best[1])]
-        return best[2]
+        if best.score >= _EVIDENT and _has_layout(expected):
+            self._trusted = list(dict.fromkeys([best.storage, *self._trusted]))
+        return best.values
 
-    def _likely(
-        self, values: Array, typed: bool, expected: Array
-    ) -> Iterator[tuple[float, Storage, Array]]:
+    def _likely(self, values: Array, typed: bool, expected: Array) -> Iterator[_Reading]:
         dtypes = _BY_WIDTH.get(values.nbytes // max(expected.size, 1), ())
         if typed or (expected.dtype.kind != "f" and values.nbytes == expected.nbytes):
             dtypes = ((values if typed else expected).dtype.name.replace("bool", "uint8"),)
@@ -82,32 +87,30 @@ class Decoder:
         plain = [Storage(dtype) for dtype in dtypes]
         if expected.ndim == 4:
             plain += [Storage(dtype, order=(0, 2, 3, 1)) for dtype in dtypes]
-        known = [storage for storage in self._storages if not typed or storage.dtype in dtypes]
+        known = [storage for storage in self._trusted if not typed or storage.dtype in dtypes]
         for storage in dict.fromkeys(known + plain):
             if scored := _scored(storage, values, expected):
                 yield scored
-                if scored[0] > 0.99:
+                if scored.score > 0.99:
                     return
 
-    def _explained(
-        self, tensor: Tensor, values: Array, expected: Array
-    ) -> tuple[float, Storage, Array] | None:
-        from edgekit.diagnose.explain import explain
 
-        if expected.size < 16 or (storage := explain(expected, tensor).storage) is None:
-            return None
-        storage = replace(storage, scale=1.0, zero_point=0)
-        return _scored(storage, values, expected, padded=True)
+def _has_layout(tensor: Array) -> bool:
+    return tensor.ndim == 4 and tensor.squeeze().ndim > 1 and tensor.shape[1] > 1
 
 
-def _could_be_transposed(tensor: Array) -> bool:
-    return tensor.ndim == 4 and len(set(tensor.shape[1:])) == 1 and tensor.shape[1] > 1
+def _searched(tensor: Tensor, values: Array, expected: Array) -> _Reading | None:
+    from edgekit.diagnose.explain import explain
+
+    if expected.size < 16 or (storage := explain(expected, tensor).storage) is None:
+        return None
+    return _scored(replace(storage, scale=1.0, zero_point=0), values, expected, padded=True)
 
 
 def _scored(
     storage: Storage, values: Array, expected: Array, *, padded: bool = False
-) -> tuple[float, Storage, Array] | None:
-    """How well a storage reads a buffer, as a correlation; None if its size rules it out."""
+) -> _Reading | None:
+    """None if the buffer's size rules the storage out."""
     shape = expected.shape or (1,)
     try:
         if not padded and storage.size(shape) != values.nbytes:
@@ -116,7 +119,7 @@ def _scored(
     except (InputError, IndexError):
         return None
     correlation = np.corrcoef(sample(expected), sample(read))[0, 1] if read.size > 1 else 0
-    return float(np.nan_to_num(correlation)), storage, read
+    return _Reading(float(np.nan_to_num(correlation)), storage, read)
 
 
 def _dequantised(codes: Array, expected: Array) -> Array:

@@ -1,5 +1,6 @@
 """Walk the graph, and recompute each tensor that a target showed from the target's own inputs."""
 
+import math
 from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from edgekit import progress
 from edgekit.diagnose.locate.baseline import Arrays, Baseline, is_same
-from edgekit.diagnose.locate.gap import Array, Gap, gap
+from edgekit.diagnose.locate.gap import Array, Gap, gap, peak
 from edgekit.diagnose.locate.graph import SHAPE_READERS
 
 Reader = Callable[[str, Array], Array | None]
@@ -63,6 +64,8 @@ class Walk:
         self.observed[name] = observed
         self._settled.add(name)
         self._lost.discard(name)
+        if not math.isfinite(peak(observed)) and math.isfinite(peak(self.baseline.values[name])):
+            self._lost.add(name)  # Runtimes need not agree on what follows from a NaN.
         self._record(name, observed)
 
     def expected(self, name: str) -> Array:

@@ -1,6 +1,7 @@
 """Get a runtime to show its inner tensors, by marking them as outputs before converting."""
 
 from edgekit.diagnose.locate.baseline import Arrays, Baseline
+from edgekit.diagnose.locate.gap import peak
 from edgekit.diagnose.locate.trials import Bench
 
 QUANTISING = ("QuantizeLinear", "DynamicQuantizeLinear")
@@ -37,5 +38,7 @@ def _is_markable(baseline: Baseline, name: str, runtime: str) -> bool:
     if {op_type, *after}.intersection(QUANTISING):
         return False  # Left alone, a runtime computes these in integers.
     if runtime in ("mnn", "onnxruntime"):
-        return tensor.dtype != "int8" and (name not in graph.static or tensor.size <= 64)
+        # Shape arithmetic can overflow too, but "to the end" may be any large number.
+        is_shape = tensor.size <= 64 and tensor.dtype.kind == "i" and peak(tensor) < 2**62
+        return is_shape if name in graph.static else tensor.dtype != "int8"
     return tensor.dtype.kind == "f" and name not in graph.static

@@ -7,6 +7,7 @@ from edgekit import progress
 from edgekit.diagnose.locate.faults import Fault
 from edgekit.diagnose.locate.graph import Graph
 from edgekit.diagnose.locate.trials import Bench, Trial
+from edgekit.report import Certainty
 from edgekit.runtimes.targets import Failure
 
 
@@ -23,7 +24,9 @@ def stoppers(bench: Bench, plain: Trial, failure: Failure) -> Iterator[Fault]:
     windows = bench.windows(graph.ends(node), set(nodes), {}, whole=False)
     shown = next(filter(fails, map(bench.run, windows)), start)
     needed = [node] if shown is start else graph.live(shown.piece.nodes)
-    yield Fault(node, needed or [node], shown.piece, "proven", shown.failure)
+    may_be_slow = failure.kind == "hang" and shown is start
+    certainty: Certainty = "possible" if may_be_slow else "proven"
+    yield Fault(node, needed or [node], shown.piece, certainty, shown.failure)
     if len(shown.piece.nodes) == 1:
         alike = [
             other for other in graph.live(nodes) if other > node and _are_alike(graph, node, other)

@@ -40,21 +40,23 @@ def saved(tensors, folder):
     return folder
 
 
-def _every(step):
-    return lambda weights: weights * (np.arange(len(weights)) % step > 0).reshape(-1, 1, 1, 1)
+def _most_filters(codes):
+    return codes * (np.arange(len(codes)) % 16 > 0)[:, None, None, None]
+
+
+def _first_channels(codes):
+    return codes * (np.arange(codes.shape[1]) < codes.shape[1] * 7 // 8)[:, None, None]
 
 
 # Which input of a Conv's weights (1) or bias (2) is changed, which part of it, and how.
 DAMAGE = {
     "scale 10% high": (1, 1, lambda scale: scale * 1.1),
     "bias lost": (2, 0, np.zeros_like),
-    "a sixteenth of the filters lost": (1, 0, _every(16)),
+    "a sixteenth of the filters lost": (1, 0, _most_filters),
     "weights cut to 4 bits": (1, 0, lambda codes: codes & ~15),
-    "last input channels lost": (
-        1, 0, lambda codes: codes * (np.arange(codes.shape[1]) < codes.shape[1] * 7 // 8)[:, None, None]
-    ),
+    "last input channels lost": (1, 0, _first_channels),
     "one scale for all filters": (1, 1, lambda scale: np.full_like(scale, np.median(scale))),
-}  # fmt: skip
+}
 
 
 def damaged(model, node_name, damage):

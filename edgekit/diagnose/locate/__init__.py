@@ -1,8 +1,15 @@
 """Which node goes wrong?
 
-`baseline` runs the model in onnxruntime. `layers` recomputes each tensor that the target showed
-from the target's own inputs, and `rounding` or `noise` judges the difference. The tensors come
-from a runtime (`search`) or from files (`board`). `result` makes the report, `repro` the folder.
+`entry` reads the arguments. `graph` cuts pieces out of the model, and `baseline` runs them in
+onnxruntime. The target's tensors come from one of two places:
+
+- a runtime: `search` runs `trials`, finds `stoppers`, gets tensors by `marking`, and has `confirm`
+  reproduce each wrong one;
+- files: `board` has `decode` undo their storage.
+
+Either way, `layers` recomputes each tensor from the target's own inputs and measures the `gap`.
+`rounding` judges that for float32; `noise` and `residual` do for lower precisions. `faults` picks
+the node to blame, `result` makes the report, and `repro` writes the reproduction.
 """
 
 from edgekit.diagnose.locate.entry import locate

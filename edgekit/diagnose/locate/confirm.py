@@ -31,9 +31,8 @@ class Confirmer:
 
     def shown(self, fault: Fault) -> Fault | None:
         """`fault`, proven on the fewest nodes; None if it does not come back."""
-        assert fault.expected is not None and fault.observed is not None
         graph, changed = self.walk.graph, self.walk.changed
-        least = gap(fault.expected, fault.observed).relative / 2
+        least = gap(*fault.pair()).relative / 2
         order = suspects(graph, fault.nodes)[:_MOST_TRIED_ALONE] if len(fault.nodes) > 1 else []
         alone = (self.bench.piece([index], graph.ends(index), changed) for index in order)
         windows = self.bench.windows([fault.tensor], self.allowed | set(fault.nodes), changed)

@@ -55,6 +55,11 @@ class Fault:
     observed: Array | None = None
     evidence: dict[str, Any] = field(default_factory=dict)
 
+    def pair(self) -> tuple[Array, Array]:
+        """The tensor that shows a wrong value: as it should be, and as it was."""
+        assert self.expected is not None and self.observed is not None
+        return self.expected, self.observed
+
 
 def suspects(graph: Graph, nodes: list[int], cleared: Container[int] = ()) -> list[int]:
     """Nodes that were judged as one, those that do the most work first."""
@@ -81,7 +86,7 @@ def value_faults(walk: Walk, wrong: list[Layer]) -> list[Fault]:
         fault = Fault(
             suspects(walk.graph, layer.nodes, cleared)[0], layer.nodes, tensor=layer.tensor
         )
-        fault.expected, fault.observed = walk.expected(layer.tensor), walk.observed[layer.tensor]
+        fault.expected, fault.observed = walk.pair(layer.tensor)
         faults.append(fault)
     return faults
 
@@ -107,8 +112,7 @@ def finding(graph: Graph, fault: Fault, target: str) -> Finding:
         more = {"stage": failure.stage, "signal": failure.signal, "message": failure.message}
         evidence |= {key: value for key, value in more.items() if value}
     else:
-        assert fault.expected is not None and fault.observed is not None
-        kind, (how, more) = "wrong-node", difference(fault.expected, fault.observed)
+        kind, (how, more) = "wrong-node", difference(*fault.pair())
         happened = f"is wrong on {target}: {how}"
         evidence |= more
     if len(fault.nodes) > 1:

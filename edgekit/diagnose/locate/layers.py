@@ -74,6 +74,9 @@ class Walk:
         computed = {} if index is None else self._computed(index)
         return computed.get(name, self.baseline.values[name])
 
+    def pair(self, name: str) -> tuple[Array, Array]:
+        return self.expected(name), self.observed[name]
+
     def changes_for(self, nodes: list[int]) -> Arrays:
         sources = self.graph.sources(nodes)
         return {name: self.changed[name] for name in sources if name in self.changed}

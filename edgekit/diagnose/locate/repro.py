@@ -57,9 +57,8 @@ def _files(fault: Fault, inquiry: Inquiry, where: Environment | None) -> dict[st
     limit = 0.01
     if fault.observed is not None:
         arrays["observed"] = fault.observed
-        limit = min(limit, gap(expected, fault.observed).relative / 2)
-        if inquiry.precision != "float32":
-            limit = min(0.5, gap(expected, fault.observed).relative / 2)
+        most = limit if inquiry.precision == "float32" else 0.5
+        limit = min(most, gap(*fault.pair()).relative / 2)
     fields = {
         "target": inquiry.target,
         "inputs": list(piece.inputs),

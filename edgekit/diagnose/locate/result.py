@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from edgekit.diagnose.locate.baseline import Baseline
@@ -75,11 +76,11 @@ def report(inquiry: Inquiry) -> Location:
 def _verdict(
     inquiry: Inquiry, findings: list[Finding], nodes: int, checked: int
 ) -> tuple[Verdict, str]:
-    if len(findings) == 1:
-        return "fault", findings[0].summary
     if findings:
-        names = [found.evidence.get("node", found.kind) for found in findings]
-        return "fault", f"{len(findings)} faults on {inquiry.target}: {brief(names, 6)[1:-1]}."
+        named = (found.evidence for found in findings if "node" in found.evidence)
+        places = list(dict.fromkeys(f"{node['op_type']} {node['node']!r}" for node in named))
+        place = f"at {brief(places, 4)[1:-1]}" if places else "before its first node"
+        return "fault", f"On {inquiry.target}, the model goes wrong {place}."
     if inquiry.doubts:
         return "unexplained", inquiry.doubts[0]
     if not inquiry.layers():
@@ -135,18 +136,12 @@ def _drift(
 
 
 def _pairs(inquiry: Inquiry) -> dict[str, Callable[[], tuple[Array, Array]]]:
-    def from_walk(walk: Walk, name: str) -> Callable[[], tuple[Array, Array]]:
-        return lambda: (walk.expected(name), walk.observed[name])
-
-    def fixed(expected: Array, observed: Array) -> Callable[[], tuple[Array, Array]]:
-        return lambda: (expected, observed)
-
-    pairs = {name: from_walk(walk, name) for walk in inquiry.walks[::-1] for name in walk.observed}
+    walks = inquiry.walks[::-1]
+    pairs: dict[str, Callable[[], tuple[Array, Array]]]
+    pairs = {name: partial(walk.pair, name) for walk in walks for name in walk.observed}
     for fault in inquiry.faults:
-        if fault.expected is not None and fault.observed is not None:
-            # A fused node's own tensor was never shown, so its row shows that of its group.
-            own = inquiry.baseline.graph.writes[fault.node][0]
-            pairs[fault.tensor] = pairs[own] = fixed(fault.expected, fault.observed)
+        if fault.tensor:  # A fused node's row shows the tensor that ends its group.
+            pairs[fault.tensor] = pairs[inquiry.baseline.graph.writes[fault.node][0]] = fault.pair
     return pairs
 
 

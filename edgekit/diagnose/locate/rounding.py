@@ -29,9 +29,7 @@ def wrong_layers(walk: Walk, printed: float = 0.0) -> list[Layer]:
     return [
         layer
         for layer in doubtful
-        if is_wrong(
-            walk, layer.nodes, walk.expected(layer.tensor), walk.observed[layer.tensor], printed
-        )
+        if is_wrong(walk, layer.nodes, *walk.pair(layer.tensor), printed)
     ]
 
 

@@ -12,8 +12,8 @@ from edgekit.ui import style
 def look(label: str) -> dict[str, Any]:
     return {
         "description": label,
-        "style": {"description_width": "150px"},
-        "layout": {"width": "400px", "max_width": "100%"},
+        "style": {"description_width": "165px"},
+        "layout": {"width": "415px", "max_width": "100%"},
     }
 
 

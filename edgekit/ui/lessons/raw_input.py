@@ -18,7 +18,7 @@ _FULL_ERROR = 0.25
 
 
 class Reading(Scene[case.Run]):
-    inches = (9, 3.2)
+    inches = (9, 3.3)
 
     def build(self) -> None:
         axes = self.figure.subplot_mosaic("ise;bbb", height_ratios=[6, 1])
@@ -29,12 +29,13 @@ class Reading(Scene[case.Run]):
         }
         self.planes = [axes[name] for name in titles]
         self.rasters = [self.picture(axes[name], titles[name], 1, 1) for name in titles]
+        for name in "se":
+            axes[name].set(ylabel="", yticklabels=[])
         for name, top, shades in ("s", 1, style.PICTURE_MAP), ("e", _FULL_ERROR, style.ERROR_MAP):
             key = ScalarMappable(Normalize(0, top), shades)
             self.figure.colorbar(key, ax=axes[name], extend="max", shrink=0.6, ticks=[0, top])
-        ring: dict[str, Any] = {"markersize": 6, "markerfacecolor": "none", "markeredgewidth": 1.3}
-        self.intended = self.moving(*axes["i"].plot([], [], "o", color=style.CPU, **ring))
-        self.seen = self.moving(*axes["s"].plot([], [], "s", color=style.WRONG, **ring))
+        self.intended = self.moving(*axes["i"].plot([], [], "o", color=style.CPU, mfc="none"))
+        self.seen = self.moving(*axes["s"].plot([], [], "s", color=style.WRONG, mfc="none"))
         self.bytes = self.moving(ByteStrip(axes["b"], "first bytes of the file (hexadecimal)"))
 
     def show(self, run: case.Run) -> str:
@@ -45,8 +46,10 @@ class Reading(Scene[case.Run]):
         self.rasters[1].show(_pixels(run.seen), 0, 1)
         error = run.error.reshape(-1, height, width).max(axis=0)
         self.rasters[2].show(error, 0, _FULL_ERROR, style.ERROR_MAP)
-        self.intended.set_data(*(run.intended_corners.T[::-1] + 0.5))
-        self.seen.set_data(*(run.seen_corners.T[::-1] + 0.5))
+        for marks, corners in (self.intended, run.intended_corners), (self.seen, run.seen_corners):
+            crowded = len(corners) > 100
+            marks.set_data(*(corners.T[::-1] + 0.5))
+            marks.set(markersize=2 if crowded else 6, markeredgewidth=0.7 if crowded else 1.2)
         self.bytes.show_bytes(run.file)
         return _caption(run)
 

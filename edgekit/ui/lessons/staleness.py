@@ -58,7 +58,7 @@ class Pipeline(Scene[case.Run]):
             labels += [
                 ((start + end) / 2, y, str(frame))
                 for (start, end), frame in zip(spans.tolist(), frames, strict=False)
-                if end - start >= 2 * len(str(frame))
+                if end - start >= 1 + 2 * len(str(frame))
             ]
         self.numbers.show(labels)
         self.truth.set_data(calls[: case.FRAMES], run.truth)

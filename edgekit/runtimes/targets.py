@@ -16,7 +16,9 @@ _COMPLAINT = re.compile(
 _TRACEBACK = re.compile(r'File ".*workers.run_\w+\.py"')
 _TOO_NEW = re.compile(r"Unsupported model IR|under development|Unsupport onnx opset")
 # Terminal colours, and the source line and C++ signature in onnxruntime's messages.
-_CLUTTER = re.compile(r"\x1b\[[\d;]*m|/onnxruntime\S+:\d+ .{0,2000}?\) (?:const )?(?=[A-Z])")
+_CLUTTER = re.compile(
+    r"\x1b\[[\d;]*m|(?:/project)?/onnxruntime\S+:\d+ .{0,2000}?\) (?:const )?(?=[A-Z])"
+)
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,12 @@ def failure(outcome: Outcome, wanted: Collection[str]) -> Failure | None:
         return None
     if outcome.timed_out:
         kind = "hang"
+    elif stage != "run" and _TOO_NEW.search(outcome.log):
+        kind = "version-skew"  # pnnx says so and then crashes.
     elif outcome.signal:
         kind = "crash"
     elif _TRACEBACK.search(outcome.log):
         return Failure("adapter", stage, None, last_line(outcome.log))
-    elif stage != "run" and _TOO_NEW.search(outcome.log):
-        kind = "version-skew"
     else:
         kind = "unsupported-op" if stage in ("convert", "load") else "null-output"
     return Failure(kind, stage.replace("done", "run"), outcome.signal, _complaints(outcome.log))

@@ -24,7 +24,8 @@ RUNTIMES = ("onnxruntime", "mnn", "ncnn")
 TABLE = Path(child.__file__).with_name("support.json")
 DOCS = Path(__file__).parents[2] / "docs" / "runtimes.md"
 MARK = "<!-- Generated below this line. -->\n"
-NEWEST_OPSET = 28  # The newest that the reference runs; cases of later opsets are tried at it.
+# The newest that pnnx reads. Later cases are tried at these, to test the operator itself.
+NEWEST_OPSET, NEWEST_IR = 26, 13
 FORKS = multiprocessing.get_context("forkserver")
 
 
@@ -44,12 +45,14 @@ def cases(as_written):
         graph, values = case.model.graph, case.data_sets[0][0]
         if not as_written and "_expanded" in case.name:
             continue
-        for opset in case.model.opset_import:
-            if not as_written and opset.domain == "":
+        if not as_written:
+            case.model.ir_version = min(case.model.ir_version, NEWEST_IR)
+            for opset in case.model.opset_import:
                 opset.version = min(opset.version, NEWEST_OPSET)
         inputs = dict(zip([value.name for value in graph.input], values, strict=True))
         for value in [] if as_written else list(graph.input)[1:]:
             if isinstance(inputs[value.name], np.ndarray | np.generic):
+                case.model.ir_version = max(case.model.ir_version, 4)
                 stored = np.asarray(inputs.pop(value.name))
                 graph.initializer.append(numpy_helper.from_array(stored, value.name))
                 graph.input.remove(value)

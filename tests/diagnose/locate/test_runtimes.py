@@ -175,10 +175,9 @@ def test_a_fault_that_marking_hides_is_found(python_with):
     assert finding.evidence["only_when_fused"]
 
 
-def test_a_runtime_too_old_for_the_model_blames_no_node(python_with):
-    python = python_with("raise RuntimeError('Unsupported model IR version: 8')")
-    (finding,) = locate(parsed(CHAIN), "onnxruntime", python=python).findings
-    assert finding.kind == "version-skew"
+def test_an_opset_too_new_for_pnnx_blames_no_node():
+    (finding,) = locate(parsed(CHAIN, opset=27), "ncnn").findings
+    assert finding.kind == "version-skew" and "till opset 26" in finding.evidence["message"]
 
 
 def test_a_python_without_the_runtime_is_bad_input():

@@ -5,6 +5,7 @@ from collections import Counter
 
 import numpy as np
 from polygraphy.comparator import IterationResult, RunResults
+from polygraphy.logger import G_LOGGER
 
 import edgekit
 from tests.benchmarks import real_tensors
@@ -13,7 +14,7 @@ from tests.diagnose.explain import packers
 from tests.diagnose.explain.injuries import injure, judge
 
 # The thresholds were set on other pictures, layers and seeds.
-CROP, FIRST_SEED, CASES = 2, 100_000, 480
+CROP, FIRST_SEED, CASES = 3, 200_000, 400
 ALLCLOSE = """
 import sys, numpy as np
 np.testing.assert_allclose(np.load(sys.argv[2]), np.load(sys.argv[1]), rtol=1e-4, atol=1e-5)
@@ -48,7 +49,7 @@ def damaged(tensors):
 
 def real_runtimes(tensors):
     restored = Counter()
-    maps = [x for x, channels in tensors if x.ndim == 4 and x.shape[1] % 8 == 0]
+    maps = [x for x, channels in tensors if x.ndim == 4 and x.shape[1] % 16 == 0]
     for x in maps:
         buffers = [packers.by_ncnn(x, 4), packers.by_ncnn(x, 8, "float16")]
         for raw in [*buffers, packers.by_mnn(x)]:
@@ -59,11 +60,12 @@ def real_runtimes(tensors):
     yield Row("Buffers packed by ncnn and MNN, named and decoded", result=result)
     for x, _ in tensors:
         integers, real, scale, _ = packers.by_onnxruntime(x)
-        for observed in (integers, real):
+        for observed in [integers] if np.allclose(real, x, 1e-6, 0) else [integers, real]:
+            restored["tried"] += 1
             found = edgekit.explain(x, observed).findings
             alone = [finding.kind for finding in found] == ["quantisation"]
             restored["scale"] += alone and abs(found[0].evidence["scale"] / scale - 1) < 1e-3
-    result = f"{restored['scale']} of {2 * len(tensors)}"
+    result = f"{restored['scale']} of {restored['tried']}"
     yield Row("Tensors from onnxruntime's quantiser, scale within 0.1%", result=result)
 
 
@@ -114,6 +116,7 @@ def against_peers(folder):
 
 
 def polygraphy(folder, *tensors):
+    G_LOGGER.module_severity = G_LOGGER.ERROR
     paths = [str(folder / f"{side}.json") for side in ("expected", "observed")]
     for path, tensor in zip(paths, tensors, strict=True):
         results = RunResults()

@@ -67,7 +67,7 @@ class Candidates:
             self._arranged[count] = _arrangements(self.shape, self.buffer.shape, count)
         for base in self._arranged[count]:
             oddity = base.oddity + self._readings.get(storage, 2)
-            usual = oddity < (3 if base.extent < 1.5 * count else 2.2) and count <= 8 * base.extent
+            usual = oddity < (3 if base.extent < 1.5 * count else 2.2) and count <= 16 * base.extent
             if base.extent == count if fills else base.extent != count and usual:
                 yield self._typed(base, storage)
 
@@ -154,12 +154,10 @@ def _packed(
         lanes, left = divmod(count, math.prod(shape) // shape[axis])
         solved = [lanes] if not left and shape[axis] < lanes < 2 * shape[axis] + 64 else []
         for block in [*_BLOCKS, *solved, *[2] * (axis == usual and shape[axis] > 2)]:
-            if axis == stored[-1] and (order or block < shape[axis]) and len(shape) < 3:
-                continue
+            if axis == stored[-1] and (block < shape[axis] or axis != usual or len(shape) < 3):
+                continue  # That is a padded row.
             storage = Storage(order=order, block=block, channels=None if axis == usual else axis)
             rare = 0.9 * (axis != usual) + 0.2 * (block not in _BLOCKS[:4])
-            # Lanes after the last axis are that axis's padding, which a stride says more simply.
-            rare += 0.2 * (axis == stored[-1])
             yield Placement(shape, storage, oddity=oddity + 1.05 + rare)
 
 

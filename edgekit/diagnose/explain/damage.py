@@ -151,6 +151,8 @@ class Damage:
             self.left[found.covered], found.lines.size
         ):
             return
+        if found.fill and found.fill in curve.limits:
+            return
         count = found.lines.size
         content = "other data" if found.fill is None else f"the value {found.fill:g}"
         summary = (
@@ -159,7 +161,7 @@ class Damage:
         )
         self._add(
             "stale-lines",
-            "proven" if found.decisive else "likely",
+            "proven" if found.decisive and (curve.axis is None or found.fill == 0) else "likely",
             summary,
             _SYNC_FIX,
             line_bytes=found.line_bytes,

@@ -109,7 +109,7 @@ class Fitter:
         free = (y > low + reach) & (y < high - reach) & ~np.isin(y, points.plateaus)
         free &= ~self.placement.wrapped(lines.places)
         gain, offset = fit_lines(x, np.where(free, y, np.nan))
-        unknown = ~np.isfinite(gain + offset)
+        unknown = ~np.isfinite(gain + offset) | (free.sum(1) < 6)
         if unknown.all():
             return Curve()
         gain[unknown] = median(gain[~unknown])
@@ -138,6 +138,8 @@ def _line(points: Points) -> Curve:
     gain, offset = (float(figure[0]) for figure in fit_lines(x[None], y[None]))
     if not math.isfinite(gain + offset) or (points.activation.name and gain < 0):
         return Curve(points.activation)
+    if points.integer and (gain < 0 or abs(offset) > 2**24):
+        return Curve(points.activation)  # No quantiser does that; these are a float's bits.
     line = Curve(points.activation, gain, offset)
     return _snapped(line, x, y, points.grid) if points.grid else line
 
@@ -149,7 +151,8 @@ def _snapped(line: Curve, x: Array, y: Array, step: float) -> Curve:
     error = np.abs(line.gain * x + line.offset - y) / step
     if (share := (error <= 0.53).mean()) < 0.7 or median(error) < 0.02:
         return line
-    for whole in (round(zero), round(zero) - 1, round(zero) + 1, math.floor(zero) + 0.5):
+    usual = [code - origin for code in (0, -128, 128) if step == 1 and abs(code - line.offset) < 3]
+    for whole in (*usual, round(zero), round(zero) - 1, round(zero) + 1, math.floor(zero) + 0.5):
         gain, exact = exact_gain(x, codes, whole)
         if gain and exact >= share - 0.004:
             return replace(line, gain=gain * step, offset=origin + whole * step)

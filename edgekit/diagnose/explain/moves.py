@@ -92,6 +92,9 @@ def matched(sample: Sample, buffer: Buffer, placement: Placement) -> Iterator[Pl
     axis, length = placement.channel_axis, placement.shape[placement.channel_axis]
     if not (_has_channels(placement) and 3 < length <= min(_MOST_MATCHED, sample.values.size / 16)):
         return
+    shifts = placement.offset_as_shifts if placement.offset else placement.shifts
+    spatial = tuple(steps * (other != axis) for other, steps in enumerate(shifts))
+    placement = _shifted(replace(placement, offset=0), spatial)
     lines = sample.lines(axis, 2**14, least=64)
     pairs = pair(sample, buffer, replace(placement, channel_order=()), lines)
     x, y = (_tamed(side) for side in (pairs.expected, pairs.observed))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, cast
 
 import numpy as np
 
@@ -51,11 +51,11 @@ class Placement:
     oddity: float = field(default=0.0, compare=False)
     """How unusual the storage is: roughly its number of faults."""
 
-    @property
+    @cached_property
     def channel_axis(self) -> int:
         return self.storage.channel_axis(self.shape)
 
-    @property
+    @cached_property
     def extent(self) -> int:
         """Elements in the buffer, padding included."""
         return _strides(self.storage, self.stored_as or self.shape)[1]
@@ -160,24 +160,29 @@ def read(buffer: Buffer, placement: Placement, places: Places) -> tuple[Array, A
 def pair(sample: Sample, buffer: Buffer, placement: Placement, where: Places | Tile) -> Pairs:
     """Sampled places are paired in double precision; a tile in single, where that is exact."""
     tiled = isinstance(where[0], slice)
-    places: Any = places_of(where) if tiled else where  # type: ignore[arg-type]
-    elements = buffer.elements(placement.storage)
-    if tiled and _is_strided(placement, min(elements.size, buffer.trusted // elements.itemsize)):
-        view = placement.storage.gather(elements, placement.shape)
+    places = places_of(cast("Tile", where)) if tiled else cast("Places", where)
+    if tiled and (view := _view(buffer, placement)) is not None:
         observed, absent = placement.storage.decode(view[where]), None
     else:
         observed, absent = read(buffer, placement, places)
     expected = sample.values[where]
     real = np.result_type(expected, observed, np.float32) if tiled else np.dtype(float)
-    slack = [sample.tolerance, buffer.tolerance]
-    if isinstance(slack[0], np.ndarray):
-        slack[0] = slack[0][where]
-    if isinstance(slack[1], np.ndarray):
-        slack[1] = slack[1].take(placement.index(places, elements.size), mode="clip")
-    values = (np.ascontiguousarray(side, real) for side in (expected, observed))
-    return Pairs(places, next(values), next(values), absent, slack[0], slack[1])
+    ours, theirs = sample.tolerance, buffer.tolerance
+    if isinstance(ours, np.ndarray):
+        ours = ours[where]
+    if isinstance(theirs, np.ndarray):
+        theirs = theirs.take(placement.index(places, theirs.size), mode="clip")
+    expected, observed = np.ascontiguousarray(expected, real), np.ascontiguousarray(observed, real)
+    return Pairs(places, expected, observed, absent, ours, theirs)
 
 
-def _is_strided(placement: Placement, count: int) -> bool:
-    plain = placement == Placement(placement.shape, placement.storage)
-    return plain and not placement.storage.block and placement.extent <= count
+def _view(buffer: Buffer, placement: Placement) -> Array | None:
+    """The whole observed tensor, where strides alone can show it. That is faster than indexing."""
+    storage, order = placement.storage, placement.channel_order
+    plain = Placement(placement.shape, storage, flips=placement.flips, channel_order=order)
+    backward = order == tuple(reversed(range(len(order))))
+    short = placement.extent * storage.element.itemsize > min(buffer.raw.size, buffer.trusted)
+    if placement != plain or storage.block or short or not backward:
+        return None
+    view = storage.gather(buffer.elements(storage), placement.shape)
+    return np.flip(view, (*placement.flips, *[placement.channel_axis] * bool(order)))

@@ -112,7 +112,7 @@ class Points:
         step = find_grid(values, float(np.mean(self.pairs.observed_tolerance)))
         if step and self._held_in:  # A short float has a grid too, but finer for small values.
             sizes = np.sort(np.abs(values[values != 0]))
-            own = 1.2 * _HALF_PRECISION[self._held_in] * sizes[sizes.size // 10] + 1e-7
+            own = 1.2 * _HALF_PRECISION[self._held_in] * sizes[sizes.size // 3] + 1e-7
             return step if step > own else 0.0
         return step
 

@@ -143,7 +143,10 @@ def middle_tile(shape: tuple[int, ...], box: list[int]) -> Tile:
 
 
 def places_of(tile: Tile) -> Places:
-    return np.ix_(*(np.arange(cut.start, cut.stop) for cut in tile))
+    after = range(len(tile) - 1, -1, -1)
+    return tuple(
+        np.arange(c.start, c.stop).reshape(-1, *[1] * n) for c, n in zip(tile, after, strict=True)
+    )
 
 
 def flat_indices(tile: Tile, chosen: Array, shape: tuple[int, ...]) -> Array:

@@ -172,7 +172,8 @@ class _Trial:
         reach = self.rounding + 3 * modest.deviation(self.observed)
         x, y = sign * self.predicted, sign * self.observed
         # A plateau short of the extreme is a fill or a ReLU's zero, not a limit.
-        some = (self.points.usable | (y == np.fmax.reduce(y))) & np.isfinite(y)
+        extreme = np.fmax.reduce(y[y != 0], initial=-np.inf)
+        some = (self.points.usable | (y >= extreme)) & np.isfinite(y)
         return sign * ceiling(x[some], y[some], reach[some], 3 if self.curve.noise else 1)
 
     def _freedom(self) -> float:

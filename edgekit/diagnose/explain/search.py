@@ -30,18 +30,23 @@ class Search:
         return min(self.fits.values(), key=lambda fit: (fit.margin < 0, fit.cost, fit.claims))
 
     def run(self, thorough: bool = True) -> Fit:
-        first = self.fit(self.candidates.as_given())
-        if first.perfect and not first.curve.rescales and self._spare(first.placement) == 0:
+        given = self.candidates.as_given()
+        first = self.fit(given)
+        if first.perfect and not first.curve.rescales and self._spare(given) == 0:
             return first
         if self.settled():
-            self._improve(first.placement)
-        for group in self.candidates.groups(ragged=thorough) if not self._finished() else ():
-            ranked = self._rank(group)
+            self._improve(given)
+            if self._finished():
+                return self.best
+        simple = [*moves.mirrored(given), *moves.aligned(self.sample, self.buffer, given)]
+        for group in self.candidates.groups(ragged=thorough):
+            ranked = self._rank(group + simple)
             self._try(ranked)
             if thorough and not self.settled():
-                self._try(self._rank(self._moved(ranked)))
+                self._try(self._rank(self._moved([p for p in ranked if not p.moves])))
             if self.settled() and not self.best.absent:  # What seems absent may be elsewhere.
                 break
+            simple = []
         return self.best
 
     def settled(self) -> bool:
@@ -53,9 +58,14 @@ class Search:
         return whole and close and best.margin > 30
 
     def _finished(self) -> bool:
+        """Whether the tensor as given is so close that no other storage need be tried."""
         best = self.best
-        simple = best.curve.axis is None and not best.absent
-        return simple and self.settled() and best.noise < 0.04 and best.outliers < 0.01
+        return (
+            best.curve.axis is None
+            and not best.absent
+            and best.noise < 0.04
+            and best.outliers < 0.01
+        )
 
     def fit(self, placement: Placement) -> Fit:
         if placement not in self.fits:
@@ -74,7 +84,7 @@ class Search:
             aligned = []
             if fit.outliers > 0.005 or fit.lost or fit.noise > 0.04 or not _is_plain(fit):
                 near += (aligned := list(moves.aligned(self.sample, self.buffer, here)))
-            if fit.outliers > 0.005 or fit.noise > 0.1:
+            if fit.outliers > 0.005 or fit.noise > 0.1 or (here.channel_order and here.shifts):
                 near += moves.matched(self.sample, self.buffer, here)
             ranked = self._rank(near, _MANY, least=0.9)[:4]
             # What ranks just below the present placement can still win, by a simpler curve.
@@ -112,12 +122,12 @@ class Search:
         simplest = sorted(ranked, key=lambda placement: placement.oddity)
         dense = [p for p in simplest if p.storage == Storage(p.storage.dtype, p.storage.big_endian)]
         floats = [p for p in dense if p.storage.dtype not in INTEGERS]
-        fills = self._spare(ranked[0]) == 0
-        for placement in [*ranked[:8], *simplest[: 100 if fills else 16]]:
+        fills = any(self._spare(placement) == 0 for placement in ranked[:2])
+        for placement in [*ranked[:8], *simplest[: 160 if fills else 24]]:
             yield from moves.mirrored(placement)
         for placement in dict.fromkeys([ranked[0], *dense, *simplest[: 24 * fills]]):
             yield from moves.aligned(self.sample, self.buffer, placement)
-        for placement in dict.fromkeys([*floats[:2], *ranked[: 3 * fills], *simplest[: 4 * fills]]):
+        for placement in dict.fromkeys([*floats[:2], *ranked[: 3 * fills], *simplest[: 8 * fills]]):
             yield from moves.matched(self.sample, self.buffer, placement)
             for flipped in moves.mirrored(placement):
                 if len(flipped.channel_order) not in (3, 4):  # Colours are alike in any order.

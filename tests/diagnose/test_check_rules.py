@@ -108,6 +108,8 @@ CASES = {
         Net(f"y, z = Scan<num_scan_inputs=1, {SCAN}>(i, x)", takes="float[4] i, float[3,4] x"),
         None,
     ),
+    "mnn table": ("unsupported-op", Net("y = Mish(x)", 18), None),
+    "ncnn table": ("unsupported-op", Net("y = Softsign(x)"), None),
     "mnn suppression": (
         "dynamic-shape",
         Net(
@@ -207,7 +209,7 @@ def test_near_miss_is_clean_and_runs_right(name):
 
 
 def test_every_rule_has_a_case():
-    spare_cases = {"mnn slice by value", "mnn lower pool", "mnn int64"}
+    spare_cases = {"mnn slice by value", "mnn lower pool", "mnn int64", "mnn table", "ncnn table"}
     assert len(CASES.keys() - spare_cases) == len(RULES)
 
 

@@ -12,6 +12,8 @@ from edgekit.diagnose.check.rules import NEED_SHAPES, RULES, SEEN_ON, Rule, Use,
 from edgekit.diagnose.locate.graph import Graph, subgraphs
 from edgekit.evidence.models import declared_shape, model_inputs
 from edgekit.report import Certainty, Finding, InputError
+from edgekit.runtimes import support
+from edgekit.runtimes.environments import DISTRIBUTIONS
 
 _STANDARD = ("", "ai.onnx")
 _DYNAMIC_FIXES = {
@@ -56,6 +58,8 @@ def onnx_findings(
     yield from values.mixed_ranges(found, real_inputs, quantised=runtime in (None, "rknn"))
     if runtime in (None, "mnn"):
         yield from values.int32_overflow(found, measured)
+    if runtime:
+        yield from _always_refused(uses, runtime, version)
     if runtime != "onnxruntime":
         yield from _dynamic_inputs(found.graph, runtime)
     if runtime in ("rknn", "ncnn"):
@@ -93,6 +97,23 @@ def _rule_finding(rule: Rule, use: Use) -> Finding:
     seen_on = [*rule.also_seen_on, *SEEN_ON[rule.runtime]]
     evidence = _place(use) | {"runtime": rule.runtime, "seen_on": seen_on}
     return Finding(rule.kind, rule.certainty, f"{_title(use)} {rule.trouble}.", evidence, rule.fix)
+
+
+def _always_refused(uses: list[Use], runtime: str, version: str | None) -> Iterator[Finding]:
+    """Operators that the runtime refused in every one of the ONNX project's test cases."""
+    tested, outcomes = support.table(runtime)
+    # pnnx converts patterns, so an operator that fails alone may pass in company.
+    certainty: Certainty = (
+        "likely" if runtime == "mnn" and version in (None, tested) else "possible"
+    )
+    seen_on = f"{DISTRIBUTIONS[runtime]} {tested}"
+    for use in uses:
+        refused = set(outcomes.get(use.node.op_type, ())) == {"unsupported-op"}
+        if refused and use.node.output[0] not in use.probe.graph.static:
+            summary = f"{_title(use)} is of a type that {seen_on} refused in every test case."
+            evidence = _place(use) | {"runtime": runtime, "seen_on": [seen_on]}
+            fix = "Write it with simpler operators, or export at an opset from before it existed."
+            yield Finding("unsupported-op", certainty, summary, evidence, fix)
 
 
 def _dynamic_inputs(graph: Graph, runtime: str | None) -> Iterator[Finding]:

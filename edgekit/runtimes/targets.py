@@ -14,6 +14,9 @@ _COMPLAINT = re.compile(
     r"error|not support|unsupport|not exist|fail|can't|cannot|^todo |^ignore ", re.IGNORECASE
 )
 _TRACEBACK = re.compile(r'File ".*workers.run_\w+\.py"')
+_REFUSED = re.compile(
+    r"(?:^layer (?=\S+ not exists)|^ignore |ONNX::)(?!pnnx\.)([\w.:]+)", re.MULTILINE
+)
 _TOO_NEW = re.compile(r"Unsupported model IR|under development|Unsupport onnx opset")
 # Terminal colours, and the source line and C++ signature in onnxruntime's messages.
 _CLUTTER = re.compile(
@@ -31,10 +34,15 @@ class Failure:
     """convert, load or run."""
     signal: str | None
     message: str
+    refused: frozenset[str] = frozenset()
+    """The operators that the log names as unsupported."""
 
     def is_like(self, other: "Failure | None") -> bool:
         # Memory damage kills with one signal or another, so signals are not compared.
-        return other is not None and (self.kind, self.stage) == (other.kind, other.stage)
+        if other is None or (self.kind, self.stage) != (other.kind, other.stage):
+            return False
+        # Half of a pattern that a converter knows only as a whole is refused too, by another name.
+        return not self.refused or bool(self.refused & other.refused)
 
 
 def run(where: Environment, model: onnx.ModelProto, inputs: Tensors, timeout: float) -> Outcome:
@@ -67,7 +75,9 @@ def failure(outcome: Outcome, wanted: Collection[str]) -> Failure | None:
         return Failure("adapter", stage, None, last_line(outcome.log))
     else:
         kind = "unsupported-op" if stage in ("convert", "load") else "null-output"
-    return Failure(kind, stage.replace("done", "run"), outcome.signal, _complaints(outcome.log))
+    refused = frozenset(_REFUSED.findall(outcome.log) if kind == "unsupported-op" else ())
+    stage = stage.replace("done", "run")
+    return Failure(kind, stage, outcome.signal, _complaints(outcome.log), refused)
 
 
 def last_line(log: str) -> str:

@@ -1,6 +1,7 @@
 """The `locate` function: from the user's arguments to a report."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -75,17 +76,15 @@ def _on_runtime(graph: Graph, given: dict[str, Any], where: Environment, seconds
     inputs = model_inputs(graph.model, given)
     if where.runtime == "ncnn":
         ncnn.pnnx_program()  # Installed here, where its progress can be shown.
-    with meanwhile(
-        lambda: targets.run(where, graph.model, inputs, seconds), "Running the model"
-    ) as unmodified:
+    run_unmodified = partial(targets.run, where, graph.model, inputs, seconds)
+    with meanwhile(run_unmodified, "Running the model") as unmodified:
         try:
             bench = Bench(baseline(graph, inputs, seconds), where, seconds)
         except NoReference as missing:
             return _without_reference(graph, inputs, missing.failure, seconds)
         # Started early to save time, but of no use unless the unmodified model runs.
-        with meanwhile(
-            lambda: marked_tensors(bench, graph.used, graph.outputs), "Reading its tensors"
-        ) as marked:
+        run_marked = partial(marked_tensors, bench, graph.used, graph.outputs)
+        with meanwhile(run_marked, "Reading its tensors") as marked:
             outcome = unmodified()
             plain = bench.trial(Piece(graph.used, graph.outputs, graph.model, inputs), outcome)
             shown = None if plain.failure else marked()

@@ -21,7 +21,7 @@ def marked_tensors(bench: Bench, nodes: list[int], outputs: list[str]) -> Arrays
         trial = bench.run(bench.piece(nodes, outputs + marks))
         if not trial.failure or (trial.outputs and trial.failure.kind == "null-output"):
             shown = trial.outputs | shown
-        elif len(marks) > 1:
+        elif len(marks) > 1 and trial.failure.kind != "hang":
             waiting += [marks[: len(marks) // 2], marks[len(marks) // 2 :]]
     return shown
 

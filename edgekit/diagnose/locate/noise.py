@@ -112,26 +112,17 @@ def _calibrated(walk: Walk, voters: list[Residual]) -> tuple[bool, float]:
 
 def _simulated(walk: Walk, layer: Layer, per_channel: bool) -> Gap:
     """How far a layer moves when its weights and its unseen tensors are rounded to 8 bits."""
-    graph, values = walk.graph, walk.baseline.values
+    graph = walk.graph
     state = walk.changes_for(layer.nodes)
     for index in layer.nodes:
-        node = graph.nodes[index]
         feeds = {name: state[name] for name in graph.reads[index] if name in state}
-        for name in graph.reads[index]:
-            tensor = (
-                graph.weight(name) if name in graph.weights else state.get(name, values.get(name))
-            )
-            if (
-                tensor is None
-                or tensor.dtype.kind != "f"
-                or tensor.size < 5
-                or name in walk.observed
-            ):
-                continue
-            if name not in graph.static:
-                feeds[name] = _rounded(tensor, None)
-            elif tensor.ndim > 1:
-                feeds[name] = _rounded(tensor, _filter_axis(node) if per_channel else None)
+        axis = _filter_axis(graph.nodes[index]) if per_channel else None
+        for name in set(graph.reads[index]) - walk.observed.keys():
+            known = state.get(name, walk.baseline.values.get(name))
+            tensor = graph.weight(name) if name in graph.weights else known
+            # Biases and scalars are kept in higher precision.
+            if tensor is not None and tensor.dtype.kind == "f" and tensor.ndim > 1:
+                feeds[name] = _rounded(tensor, axis if name in graph.static else None)
         state |= walk.baseline.evaluate([index], feeds) if feeds else {}
     if layer.tensor not in state:
         return _NO_GAP

@@ -21,6 +21,9 @@ from edgekit.report import Finding
 
 MOST_ROUNDS = 12
 _MOST_CONFIRMED = 20
+# Relative differences at the output: between the two runs, and from the reference.
+_MOVED, _MOVED_IN_INT8 = 1e-4, 0.3
+_DRIFT, _DRIFT_IF_MOVED, _DRIFT_IN_INT8 = 0.1, 0.01, 0.5
 
 
 class Search:
@@ -75,7 +78,7 @@ class Search:
         faults = self._confirmed(walk, plain)
         error = apart(walk, plain.outputs, self.baseline.values)
         moved = apart(walk, plain.outputs, shown)
-        is_moved = moved > (0.3 if self._is_rough else 1e-4)
+        is_moved = moved > (_MOVED_IN_INT8 if self._is_rough else _MOVED)
         if is_moved and error < min(moved / 10, rounding.TOLERANCE):
             self._dismiss(faults, "the unmodified model is right")
             return []
@@ -85,7 +88,8 @@ class Search:
                 hidden.evidence["only_when_fused"] = True
                 faults = [hidden]
         inquiry.faults += faults
-        if not faults and error > (0.5 if self._is_rough else 0.01 if is_moved else 0.1):
+        drift = _DRIFT_IN_INT8 if self._is_rough else _DRIFT_IF_MOVED if is_moved else _DRIFT
+        if not faults and error > drift:
             inquiry.doubts.append(
                 f"The output is off by {error:.1%}, yet no node is wrong on its own inputs."
             )

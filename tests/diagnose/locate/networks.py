@@ -110,7 +110,7 @@ def known_faults(channels, side):
         "cubic GridSample": ("ncnn", "wrong-node", 20, [
             ("GridSample", ["t", _swirl(side)], {"mode": "cubic", **bad})]),
         "ScatterND": ("ncnn", "unsupported-op", 13, [
-            ("ScatterND", ["t", _ints(0, 0, 1, 1)[None], _floats(9)], bad)]),
+            ("ScatterND", ["t", _ints(0, 1, 0, 0)[None], _floats(9)], bad)]),
         "GridSample batch": ("ncnn", "wrong-node", 16, [
             ("Reshape", ["t", _ints(4, channels // 4, side, side)], {}),
             ("GridSample", [".", _swirl(side).repeat(4, 0)], bad),

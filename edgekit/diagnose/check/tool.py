@@ -10,7 +10,6 @@ from typing import Any, Literal
 from edgekit.diagnose.check.param import ends, param_findings
 from edgekit.evidence.param import looks_like_param, read_param
 from edgekit.evidence.sources import as_path, read_bytes, read_text
-from edgekit.evidence.tidl import parse_config
 from edgekit.report import Finding, InputError, Report
 from edgekit.runtimes.environments import parse
 
@@ -61,6 +60,8 @@ def kind_of(source: Any) -> Kind | None:
     text = head.decode("utf-8-sig", "replace")
     if looks_like_param(text):
         return "param"
+    from edgekit.evidence.tidl import parse_config  # It loads NumPy, which a param does not need.
+
     with suppress(InputError):
         parse_config(text.replace("\r", "\n"))
         return "tidl"

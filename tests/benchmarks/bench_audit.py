@@ -11,8 +11,8 @@ from edgekit.runtimes import reference
 from tests.benchmarks import frame_cases, real_models
 from tests.benchmarks.harness import Row, call, command, program
 
-# The thresholds were tuned on seeds under 1,000.
-HELD_OUT = 10_000
+# The thresholds were tuned on lower seeds.
+HELD_OUT = 20_000
 
 
 def run(folder):

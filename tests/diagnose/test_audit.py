@@ -77,11 +77,35 @@ def test_a_lag_is_found_when_noise_exceeds_the_motion():
     assert (found(report)["lag"]["frames"], report.findings[0].certainty) == (1, "likely")
 
 
+def test_exact_copies_are_found_under_the_noise():
+    expected = noise(600) + 0.02 * noise(50, 600, seed=1).cumsum(0)
+    observed = expected + 0.05 * noise(50, 600, seed=2)
+    observed[30, 96:128] = observed[28, 96:128]
+    evidence = found(audit(tear(observed, 12, 400), expected))
+    assert evidence["torn-frame"]["bad_frames"] == [12]
+    assert evidence["stale-lines"]["bad_frames"] == [30]
+    assert (evidence["stale-lines"]["line_bytes"], evidence["stale-lines"]["ages"]) == (128, [2])
+
+
+def test_a_still_background_is_no_copy():
+    expected = np.tile(noise(900), (40, 1))
+    for frame in range(40):
+        expected[frame, 20 * frame : 20 * frame + 100] = noise(100, seed=frame)
+    # A deterministic device makes the same error on the same value.
+    assert audit(expected + 0.1 * np.sin(1000 * expected), expected).verdict == "clean"
+
+
 def test_a_steady_bias_along_the_motion_is_no_lag():
     drift = noise(400, seed=1)
     expected = noise(400) + 0.002 * np.arange(80)[:, None] * drift
     report = audit(expected - 0.02 * drift + 0.02 * noise(400, seed=2), expected)
     assert report.verdict == "clean"
+
+
+def test_a_short_late_run_that_starts_with_nan():
+    observed = lag(noise(8, 5))
+    observed[0, 0] = np.nan
+    assert list(found(audit(observed, noise(8, 5)))) == ["lag"]
 
 
 def test_a_lag_that_starts_and_ends():

@@ -9,7 +9,7 @@ from edgekit.diagnose.audit.run import CELL, Floats, Indices, Run, cell_sums
 
 _LINE_COST = 12.0
 """The log-likelihood that a stale line must earn."""
-_LINE_BYTES = (64, 32, 128, 16, 256)
+LINE_BYTES = (64, 32, 128, 16, 256)
 _HISTORY = 256
 _WINDOW = 2**14
 
@@ -115,7 +115,6 @@ def mend_lines(
     cost = float(np.square(left).sum(dtype=float)) / (2 * noise.variance) + price
     filled = known & (choice == 0)
     detail = {
-        "lines": wrong[stale],
         "ages": source - donors[choice[known & ~filled] - 1],
         "fills": columns[filled, lines.width // 2],
         "foreign": int(foreign.sum()),
@@ -127,7 +126,7 @@ def line_sizes(
     run: Run, frames: Indices, sources: Indices, noise: Noise, itemsize: int
 ) -> list[Lines]:
     """The geometries that mend these frames best, the usual one first."""
-    widths = [size // itemsize for size in _LINE_BYTES if size >= 4 * itemsize]
+    widths = [size // itemsize for size in LINE_BYTES if size >= 4 * itemsize]
     widths += [width for width in (64, 128) if width not in widths]  # int8, since converted
     widths = [width for width in widths if width < run.size] or widths[:1]
     step = max(4, 16 // itemsize)  # malloc aligns to 16 bytes

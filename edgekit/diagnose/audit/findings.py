@@ -184,7 +184,6 @@ def _stale_lines(
     ages = np.unique(np.concatenate([detail["ages"] for detail in hit.values()]))
     fills = np.unique(np.concatenate([observed[at, one["fills"]] for at, one in hit.items()]))
     foreign = sum(detail["foreign"] for detail in hit.values())
-    count = sum(len(detail["lines"]) for detail in hit.values())
     if lines.width * itemsize > 128 and grid_step(observed[result.errors[:, 0].argmin(), :65536]):
         itemsize = 1  # The buffer was int8, and has since been converted.
     contents = {
@@ -193,7 +192,7 @@ def _stale_lines(
         "other data": foreign,
     }
     summary = (
-        f"In {counted(len(hit))}, {counted(count, 'line')} of {lines.width * itemsize} bytes held "
+        f"In {counted(len(hit))}, lines of {lines.width * itemsize} bytes held "
         + " or ".join(name for name, found in contents.items() if found)
     )
     evidence = {
@@ -204,6 +203,6 @@ def _stale_lines(
         "ages": ages.tolist(),
         "fills": fills[:8].tolist(),
     }
-    certainty = "possible" if foreign == count else "likely" if foreign else certainty
+    certainty = certainty if not foreign else "likely" if ages.size or fills.size else "possible"
     evidence = {key: value for key, value in evidence.items() if value}
     return finding("stale-lines", certainty, summary + ".", list(hit), **evidence)

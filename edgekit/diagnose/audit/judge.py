@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.diagnose.audit.copies import copied_spans, described
 from edgekit.diagnose.audit.damage import Lines, Mend, Noise, line_sizes, mend_lines, mend_tear
 from edgekit.diagnose.audit.run import CELL, Floats, Indices, Mask, Run, cell_sums, errors, freedom
 from edgekit.diagnose.audit.timing import Timing, align
 from edgekit.progress import track
 
+_HIDING_NOISE = 0.015
 MOST_NOISE = 0.45
 """Of the signal's spread. A typical frame that is further off does not match at all."""
 
@@ -63,7 +65,20 @@ def judge(run: Run, itemsize: int, informative: Mask) -> Judgement:
     if result.matches:
         suspects = (measured > noise.limits).any(1) & (timing.due < len(run.rows))
         _mend(result, _place(result, frames[suspects]), itemsize)
+        if result.relative_noise > _HIDING_NOISE and run.size >= 4 * CELL:
+            _add_copies(result, itemsize)
     return result
+
+
+def _add_copies(result: Judgement, itemsize: int) -> None:
+    run = result.run
+    is_open = (run.moved > 0) & (result.sources == result.timing.due)
+    is_open[list(result.mends)] = False
+    noise = result.noise.variance**0.5
+    copies = copied_spans(run, np.flatnonzero(is_open), result.sources, noise)
+    has_lines = any(kind == "stale-lines" for kind, _ in result.mends.values())
+    mends, result.lines = described(copies, run.size, itemsize, result.lines * has_lines)
+    result.mends = dict(sorted((result.mends | mends).items()))
 
 
 def _healthy_errors(

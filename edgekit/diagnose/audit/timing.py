@@ -132,7 +132,8 @@ def _first_noise(run: Run, seen: Floats, wanted: Floats, fresh: Indices) -> tupl
     spread = freedom(run.seen(probes) - run.wanted(nearest))
     # A frame of few values is like some other by chance; several in a row are not.
     stretches = np.array_split(distances, max(1, int(len(frames) * min(1, spread / 8))))
-    return float(np.median([stretch.mean(0).min() for stretch in stretches])), spread
+    least = [np.quantile(stretch, 0.7, axis=0, method="lower").min() for stretch in stretches]
+    return float(np.median(least)), spread
 
 
 def _cheapest_path(

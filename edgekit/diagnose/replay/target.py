@@ -90,7 +90,7 @@ class Target:
 
     def _in_units(self, made: Array) -> Array:
         made = _nearest_line(made, self.values, 0, np.inf) if self.is_codes else made
-        return made.clip(*self._saturation) if self.step else made
+        return np.clip(made, self._saturation[0], self._saturation[1]) if self.step else made
 
     @cached_property
     def _saturation(self) -> list[float]:

@@ -64,12 +64,11 @@ def model(mode: str = "linear", padding: str = "zeros") -> onnx.ModelProto:
 
 def flow_model() -> onnx.ModelProto:
     """How the fault gets into a real network: five frames are reshaped into a batch."""
-    graph = """flow (float[1, 15, 60, 80] frames, float[1, 300, 80, 2] flow)
-                 => (float[1, 15, 60, 80] warped) {
-        [to_batch] x = Reshape(frames, as_batch)  [to_grid] g = Reshape(flow, as_grid)
-        [warp] y = GridSample(x, g)  [from_batch] warped = Reshape(y, as_frames) }"""
-    shapes = {"as_batch": [5, 3, 60, 80], "as_grid": [5, 60, 80, 2], "as_frames": [1, 15, 60, 80]}
-    return build(graph, 16, shapes)
+    graph = """flow (float[1, 15, 60, 80] frames) => (float[1, 15, 60, 80] warped) {
+        [to_batch] x = Reshape(frames, as_batch)  [warp] y = GridSample(x, grid)
+        [from_batch] warped = Reshape(y, as_frames) }"""
+    weights = {"as_batch": [5, 3, 60, 80], "grid": swirl(), "as_frames": [1, 15, 60, 80]}
+    return build(graph, 16, weights)
 
 
 def on_onnxruntime(

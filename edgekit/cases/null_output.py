@@ -72,7 +72,8 @@ def _head(operator: str, opset: int) -> str:
         "Loop": f"""[refine] refined = Loop(twice, always, scores) <body = smooth
             (int64 turn, bool go_on, float[] before) => (bool again, float[] after) {{
                 again = Identity(go_on)
-                after = AveragePool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(before) }}>
+                after = AveragePool<kernel_shape=[3, 3], pads=[1, 1, 1, 1],
+                                    strides=[1, 1]>(before) }}>
             {_decision("refined")}""",
         "ScatterND": f"[blank] edited = ScatterND(scores, corner, blank) {_decision('edited')}",
         "BitShift": f"""{_decision("scores", "bits", onnx.TensorProto.UINT8)}

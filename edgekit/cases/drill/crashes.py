@@ -89,7 +89,7 @@ def _run_ncnn(batch: int, padding: str, fixes: frozenset[str]) -> tuple[Outcome,
 
 
 def _on_ncnn(batch: int, padding: str) -> Puzzle:
-    clue = "ncnn has no batch axis. What does it make of these shapes?"
+    clue = "These Mats have no batch axis. What does it make of these shapes?"
     return Puzzle(
         "A warp that works in onnxruntime fails in ncnn, and some of its coordinates are outside "
         "-1..1. You have the .param text as `model`, the `inputs` and the `log`.",

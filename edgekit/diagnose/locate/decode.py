@@ -12,7 +12,7 @@ from edgekit.evidence.tensors import Tensor
 from edgekit.faults.storage import Storage
 from edgekit.report import InputError
 
-_FITTED_VALUES = 65_536
+_LEAST_FITTED, _MOST_FITTED = 16, 65_536
 _EVIDENT, _CONVINCING = 0.9, 0.5
 _BY_WIDTH = {1: ("int8", "uint8"), 2: ("float16", "int16", "bfloat16"), 4: ("float32",)}
 
@@ -50,6 +50,8 @@ class Decoder:
             and values.dtype.kind in "iu"
             and values.shape == expected.shape
         ):
+            if values.size < _LEAST_FITTED:
+                return None
             self.fitted.add(name)
             values = _dequantised(values, expected)
         return np.asarray(conformed(values, expected), order="C")
@@ -124,7 +126,7 @@ def _scored(
 
 def _dequantised(codes: Array, expected: Array) -> Array:
     """Codes on the scale that brings them nearest to `expected`, ignoring any that saturate."""
-    x, y = (sample(tensor, _FITTED_VALUES).astype(float) for tensor in (codes, expected))
+    x, y = (sample(tensor, _MOST_FITTED).astype(float) for tensor in (codes, expected))
     limits = np.iinfo(codes.dtype)
     inside = (x > limits.min) & (x < limits.max) & np.isfinite(y) & (y != 0)
     if inside.sum() >= 8 and np.ptp(x[inside]):

@@ -17,6 +17,8 @@ class Gap:
     """The difference's root mean square and largest size; infinite for a wrong shape or NaN."""
     signal_rms: float
     signal_peak: float
+    gain: float = 0.0
+    """The share of the signal that the difference repeats. Noise has next to none."""
 
     @property
     def relative(self) -> float:
@@ -62,7 +64,9 @@ def gap(expected: Array, observed: Array) -> Gap:
     signal = _sizes(first)
     if math.isinf(signal[0]):
         return Gap(math.inf, math.inf, 1.0, 1.0)
-    return Gap(*_sizes(second - first), *signal)
+    difference = second - first
+    along = float(np.einsum("i,i", difference, first)) / (first.size * signal[0] ** 2 or math.inf)
+    return Gap(*_sizes(difference), *signal, along)
 
 
 def conformed(observed: Array, expected: Array) -> Array:

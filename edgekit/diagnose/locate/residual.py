@@ -12,6 +12,7 @@ LEAST_NOISE = 0.004
 _FITTED_NOISE = 0.01
 _STAGED_NOISE = 0.02
 _INT8_PEAK = 0.015
+_FEW = 16
 # An NPU computes these in stages, and rounds to 8 bits between them.
 _STAGED = ("Pool", "Reduce", "Normalization", "Softmax", "GRU", "LSTM")
 _RECTIFIERS = ("Erf", "Gelu", "HardSwish", "Mish", "Relu")
@@ -22,6 +23,7 @@ _BOUNDED = ("Clip", "HardSigmoid", "Sigmoid", "Tanh")
 class Residual:
     layer: Layer
     gap: Gap
+    size: int
     step: float
     least: float = LEAST_NOISE
     least_peak: float = 0.0
@@ -32,11 +34,13 @@ class Residual:
         return math.hypot(simulated.rms, self.step / math.sqrt(12), floor) + 1e-30
 
     def is_wrong(self, simulated: Gap, shared: float) -> bool:
-        found = self.gap
+        found, noise = self.gap, self.noise(simulated, shared)
         floor = max(self.least, shared) * (found.signal_peak + 3 * found.signal_rms)
         highest = max(simulated.peak, floor, self.least_peak * found.signal_peak)
-        is_noisy = found.rms > 2.5 * self.noise(simulated, shared)
-        return is_noisy or found.peak > 1.5 * self.step + 3 * highest
+        gain = max(5 * self.least, 3 * abs(simulated.gain), 0.7 * noise / (found.signal_rms or 1))
+        is_spiked = found.peak > 1.5 * self.step + 3 * highest
+        is_scaled = self.size >= _FEW and abs(found.gain) > gain
+        return found.rms > 2.5 * noise or is_spiked or is_scaled
 
 
 def residual(walk: Walk, layer: Layer, step: float | None, printed: float) -> Residual:
@@ -44,7 +48,7 @@ def residual(walk: Walk, layer: Layer, step: float | None, printed: float) -> Re
     local, observed = layer.local, walk.observed[layer.tensor]
     least = _FITTED_NOISE if layer.tensor in walk.fitted else LEAST_NOISE
     if step is None or math.isinf(local.peak):
-        return Residual(layer, local, 2 * printed, least)
+        return Residual(layer, local, observed.size, 2 * printed, least)
     op_types = {walk.graph.nodes[index].op_type for index in layer.nodes}
     if any(part in op for op in op_types - {"BatchNormalization", "MaxPool"} for part in _STAGED):
         least = _STAGED_NOISE
@@ -52,7 +56,7 @@ def residual(walk: Walk, layer: Layer, step: float | None, printed: float) -> Re
         step = _plausible_step(step, observed, local.signal_peak)
     if step and local.peak > 1.5 * step:
         local = _without_saturation(walk, layer.tensor, step) or local
-    return Residual(layer, local, step + 2 * printed, least, _INT8_PEAK)
+    return Residual(layer, local, observed.size, step + 2 * printed, least, _INT8_PEAK)
 
 
 def grid_step(tensor: Array, printed: float = 0.0) -> float:
@@ -74,7 +78,7 @@ def grid_step(tensor: Array, printed: float = 0.0) -> float:
 
 
 def _plausible_step(step: float, observed: Array, signal_peak: float) -> float:
-    if not step and observed.size < 16:  # Too few values to show their grid, which may be coarse.
+    if not step and observed.size < _FEW:  # Too few values to show their grid, which may be coarse.
         gaps = np.diff(np.unique(np.append(observed, 0)))
         return max(signal_peak / 32, float(gaps.min(initial=signal_peak)) if gaps.size else 0)
     if not step and (observed.size < 256 or np.ptp(observed) == 0):

@@ -66,6 +66,11 @@ def test_int8_is_clean_and_a_damaged_node_is_named(int8_model, codes):
     assert blamed(boards.int8_tensors(damaged, INPUTS, codes)) == ["node_c2"]
 
 
+def test_a_gain_close_to_the_int8_noise_is_named(int8_model):
+    tensors = boards.int8_tensors(int8_model, INPUTS)
+    assert blamed(tensors | {"y": tensors["y"] * np.float32(0.975)}) == ["node_y"]
+
+
 def test_a_quantised_model_is_judged_against_its_own_tensors(int8_model):
     damaged = boards.damaged(int8_model, "node_c3", "bias lost")
     weightless = {n: t for n, t in boards.all_tensors(damaged, INPUTS).items() if t.shape[0] == 1}

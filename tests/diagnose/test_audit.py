@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from edgekit import InputError, audit
+from edgekit.cases import incoherence
 from edgekit.cli import main
 from edgekit.faults.frames import drop, freeze, lag, tear
 from edgekit.faults.memory import stale_lines
@@ -178,6 +179,17 @@ def test_lines_of_an_int8_buffer_that_was_dequantised():
     observed[5, 192:256], observed[22, 64:128] = observed[4, 192:256], observed[21, 64:128]
     evidence = found(audit(observed, expected))["stale-lines"]
     assert (evidence["line_bytes"], evidence["line_values"]) == (64, 64)
+
+
+@pytest.mark.parametrize("line_bytes", [32, 64, 128])
+@pytest.mark.parametrize("more", [{}, {"memset_output": True}])
+def test_a_model_of_a_cache_has_stale_lines_and_nothing_else(line_bytes, more):
+    settings = incoherence.Settings(pressure_kb=64, line_bytes=line_bytes, **more)
+    frames = incoherence.run_frames(settings, range(300))
+    report = audit([f.observed for f in frames], [f.expected for f in frames])
+    assert list(found(report)) == ["stale-lines"]
+    assert found(report)["stale-lines"]["line_bytes"] == line_bytes
+    assert report.findings[0].evidence["bad_frames"] == [f.index for f in frames if f.wrong.any()]
 
 
 def test_one_frame_in_a_thousand_has_a_rate_and_an_interval():

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.diagnose.audit.run import CELL, Floats, Indices, Run, cell_sums
+from edgekit.diagnose.audit.run import CELL, Floats, Indices, Run, cell_sums, errors
 
 _LINE_COST = 12.0
-"""The log-likelihood that a stale line must earn."""
+"""The log-likelihood that a run of stale lines must earn."""
 LINE_BYTES = (64, 32, 128, 16, 256)
 _HISTORY = 256
 _WINDOW = 2**14
@@ -22,6 +22,9 @@ class Noise:
     limits: Floats
     """The most in a whole frame, and in one cell."""
     is_guess: bool = False
+
+    def allows(self, mend: "Mend", slack: float = 1) -> bool:
+        return bool((errors(mend.left) <= 1.5 * slack * self.limits).all())
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,7 @@ def mend_lines(
     misfit = np.square(rest).sum(1)
     known = (misfit < sums[wrong] / 2) & (misfit < noise.limits[1] * max(1, lines.width / CELL))
     # A line held at the end of the range by saturation is constant too.
-    beyond = (wanted[columns] > seen.max()) | (wanted[columns] < seen.min())
+    beyond = (wanted[columns] < run.ends[0]) | (wanted[columns] > run.ends[1])
     known &= (choice > 0) | ~beyond.all(1)
     foreign = ~known & ((squares[columns] > 9 * noise.variance).mean(1) >= 0.75)
     foreign &= foreign.sum() * lines.width <= len(seen) / 4 and lines.width >= 8 and not lines.phase
@@ -111,10 +114,13 @@ def mend_lines(
     rest[foreign] = 0
     stale = known | foreign
     left[columns[stale][inside[stale]]] = rest[stale][inside[stale]]
-    price = _LINE_COST * stale.sum() + 3 * lines.width * foreign.sum()
+    # Lines go stale in runs, so a longer run costs little more.
+    runs = np.count_nonzero(np.diff(wrong[stale], prepend=-2) > 1)
+    price = _LINE_COST * runs + 4 * np.log2(max(1, stale.sum())) + 3 * lines.width * foreign.sum()
     cost = float(np.square(left).sum(dtype=float)) / (2 * noise.variance) + price
     filled = known & (choice == 0)
     detail = {
+        "count": int(stale.sum()),
         "ages": source - donors[choice[known & ~filled] - 1],
         "fills": columns[filled, lines.width // 2],
         "foreign": int(foreign.sum()),
@@ -139,6 +145,9 @@ def line_sizes(
         window = seen[start : start + _WINDOW]
         mends = [mend_lines(run, window, source, noise, lines, start) for lines in options]
         extra = np.array([mend.cost for mend in mends])
-        # Capped, so that a frame with some other fault cannot outvote the rest.
-        costs += np.minimum(extra - extra.min(), 4 * _LINE_COST)
+        # One frame that rules a size out outvotes many that allow it, unless it is no such frame.
+        is_lines = noise.allows(mends[extra.argmin()])
+        is_tear = run.size <= _WINDOW and noise.allows(mend_tear(run, seen, source, noise))
+        weight = 1 if (is_lines or noise.is_guess) and not is_tear else 0.02
+        costs += weight * np.minimum(extra - extra.min(), 15 * _LINE_COST)
     return [lines for lines, cost in zip(options, costs, strict=True) if cost < costs.min() + 3]

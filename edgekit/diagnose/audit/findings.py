@@ -32,6 +32,8 @@ FIXES = {
     "nondeterminism": "Run one input in a loop on one thread, and compare the input buffer "
     "before and after. Read a bad output again after a delay: if it heals, it was read early.",
 }
+_OR_STALE = "A buffer that is stale in every cache line would look the same."
+_DOUBT = ("possible", "likely", "proven")
 
 
 def counted(count: int, noun: str = "frame") -> str:
@@ -57,7 +59,9 @@ def of_run(result: Judgement, given: Given) -> Iterator[Finding]:
     certainty: Certainty = "proven" if is_exact else "likely"
     yield from _of_timing(result, certainty)
     shown = result.timing.wanted.take(result.timing.due, axis=0, mode="clip")
-    yield from _of_whole_frames(result, certainty, stuck(run, changes(shown)) & has_truth)
+    is_stuck = stuck(run, changes(shown)) & has_truth
+    is_stuck[list(result.mends)] = False
+    yield from _of_whole_frames(result, certainty, is_stuck)
     yield from _of_damage(result, certainty, given.itemsize)
     if given.inputs is not None:
         odd = np.array(sorted([*result.unexplained, *([] if has_truth else result.mends)]), int)
@@ -156,8 +160,8 @@ def _of_held(held: Mask, is_same: Mask, certainty: Certainty) -> Iterator[Findin
         summary = f"The output stops changing after frame {frames[0] - 1}"
         yield finding("frozen", certainty, f"{summary}, for {counted(len(frames))}.", frames)
     if (frames := np.flatnonzero(held & ~frozen)).size:
-        summary = f"{counted(len(frames))} returned the previous output again."
-        yield finding("dropped-frame", certainty, summary, frames)
+        summary = f"{counted(len(frames))} returned the previous output again. {_OR_STALE}"
+        yield finding("dropped-frame", min(certainty, "likely", key=_DOUBT.index), summary, frames)
 
 
 def _of_damage(result: Judgement, certainty: Certainty, itemsize: int) -> Iterator[Finding]:
@@ -166,15 +170,21 @@ def _of_damage(result: Judgement, certainty: Certainty, itemsize: int) -> Iterat
     for frame, (kind, detail) in result.mends.items():
         by_kind.setdefault(kind, {})[frame] = detail
     if hit := by_kind.get("stale-lines"):
-        yield _stale_lines(result, certainty, itemsize, hit)
+        yield _stale_lines(
+            result, "likely" if result.is_cache_inferred else certainty, itemsize, hit
+        )
     for kind, what in (("torn-frame", "part of another frame"), ("truncated", "a constant part")):
         if hit := by_kind.get(kind):
             cuts = {key: [detail[key] for detail in hit.values()] for key in ("at", "axis")}
             summary = f"{counted(len(hit))} held {what} at one end."
-            yield finding(kind, certainty, summary, list(hit), **cuts)
+            if any(cuts["axis"]) or any((at * itemsize + 2) % 32 > 4 for at in cuts["at"]):
+                yield finding(kind, certainty, summary, list(hit), **cuts)
+            else:
+                summary += " Stale cache lines would fit too: each cut is on a line's edge."
+                yield finding(kind, "likely", summary, list(hit), **cuts)
     if hit := by_kind.get("blank"):
-        summary = f"{counted(len(hit))} held one value throughout, as if never written."
-        yield finding("dropped-frame", certainty, summary, list(hit))
+        summary = f"{counted(len(hit))} held one value throughout, as if never written. {_OR_STALE}"
+        yield finding("dropped-frame", "likely", summary, list(hit))
 
 
 def _stale_lines(

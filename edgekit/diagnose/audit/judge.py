@@ -30,6 +30,8 @@ class Judgement:
     lines: list[Lines] = field(default_factory=list)
     mends: dict[int, tuple[str, dict[str, Any]]] = field(default_factory=dict)
     unexplained: list[int] = field(default_factory=list)
+    is_cache_inferred: bool = False
+    """No frame shows a line by itself; stale lines are only the one cause that fits them all."""
 
     @property
     def relative_noise(self) -> float:
@@ -38,9 +40,6 @@ class Judgement:
     @property
     def matches(self) -> bool:
         return self.relative_noise <= MOST_NOISE and self.typical[1] <= 0.25 * self.signal[1]
-
-    def fits(self, difference: Floats, slack: float = 1) -> bool:
-        return bool((errors(difference) <= self.noise.limits * slack).all())
 
 
 def judge(run: Run, itemsize: int, informative: Mask) -> Judgement:
@@ -65,9 +64,38 @@ def judge(run: Run, itemsize: int, informative: Mask) -> Judgement:
     if result.matches:
         suspects = (measured > noise.limits).any(1) & (timing.due < len(run.rows))
         _mend(result, _place(result, frames[suspects]), itemsize)
+        _blame_the_cache(result, itemsize)
         if result.relative_noise > _HIDING_NOISE and run.size >= 4 * CELL:
             _add_copies(result, itemsize)
     return result
+
+
+def _blame_the_cache(result: Judgement, itemsize: int) -> None:
+    """Where long runs of lines go stale, some reach an end of the buffer and some fill it."""
+    run, due, noise = result.run, result.timing.due, result.noise
+    counts = [detail["count"] for kind, detail in result.mends.values() if kind == "stale-lines"]
+    kinds = {frame: kind for frame, (kind, _) in result.mends.items()}
+    cut = [frame for frame, kind in kinds.items() if kind in ("torn-frame", "truncated")]
+    whole = [at for at, kind in kinds.items() if kind == "blank"]
+    whole += np.flatnonzero(result.sources < due.clip(max=len(run.rows) - 1)).tolist()
+    has_runs = bool(counts) and max(counts) >= max(4, run.size / result.lines[0].width / 4)
+    if not (has_runs or (whole and len({result.mends[at][1]["at"] for at in cut}) > 1)):
+        return
+
+    def as_lines(frame: int, lines: Lines) -> Mend | None:
+        mend = mend_lines(run, run.seen(frame), due[frame], noise, lines)
+        return mend if noise.allows(mend) and not mend.detail["foreign"] else None
+
+    # Every cut must be on the edge of a line. Few of them are no reason to believe in long lines.
+    longest = result.lines[0].width if counts else (128 if len(cut) > 3 else 64) // itemsize
+    sizes = [Lines(longest >> halved) for halved in range(4) if longest * itemsize >> halved >= 32]
+    if lines := next((one for one in sizes if all(as_lines(at, one) for at in cut[:32])), None):
+        result.lines = [lines]
+        for frame in track([*cut, *whole, *result.unexplained], "Examining lines"):
+            if mend := as_lines(frame, lines):
+                result.mends[frame], result.sources[frame] = (mend.kind, mend.detail), due[frame]
+        result.mends = dict(sorted(result.mends.items()))
+        result.is_cache_inferred = not counts
 
 
 def _add_copies(result: Judgement, itemsize: int) -> None:
@@ -174,7 +202,7 @@ def _mend(result: Judgement, suspects: Indices, itemsize: int) -> None:
             mend = _best_mend(run, seen, source, noise, result.lines[0])
             gain = result.errors[frame] / np.maximum(errors(mend.left), noise.variance)
             odds = result.errors[frame, 0] / (2 * noise.variance) - mend.cost
-            if result.fits(mend.left, 1.5 * slack) and gain.max() > 1.5 and odds > 10:
+            if noise.allows(mend, slack) and gain.max() > 1.5 and odds > 10:
                 result.mends[frame] = mend.kind, mend.detail
                 continue
         if is_far:

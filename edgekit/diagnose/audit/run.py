@@ -51,6 +51,12 @@ class Run:
             moved[block] = (rows[1:] != rows[:-1]).sum(1, dtype=np.int32)
         return moved
 
+    @cached_property
+    def ends(self) -> tuple[float, float]:
+        """The least and the greatest observed value, in a sample of frames."""
+        seen = self.seen(self.sample(np.arange(len(self.observed))))
+        return float(seen.min()), float(seen.max())
+
     def seen(self, frames: ArrayLike | slice) -> Floats:
         values = self.observed[frames]  # type: ignore[index]
         return _capped(values, self.scale / self.peak, self.zero_point)

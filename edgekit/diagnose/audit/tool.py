@@ -163,7 +163,8 @@ def _concluded(report: AuditReport) -> AuditReport:
     count, bad = len(report.run.observed), len(report.bad_frames)
     if report.findings:
         report.verdict = "fault"
-        report.summary = " ".join(found.summary for found in report.findings)
+        kinds = ", ".join(dict.fromkeys(found.kind for found in report.findings))
+        report.summary = f"This run of {counted(count)} shows: {kinds}."
     elif not report.is_compared:
         return report
     low, high = rate_interval(bad, count)

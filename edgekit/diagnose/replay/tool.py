@@ -161,7 +161,8 @@ def _mistakes(report: Report, decision: Decision, feeds: dict[str, Feed]) -> Non
     reproduced = f"reproduces the output to {_percent(best.error)}"
     if report.findings:
         report.verdict = "fault"
-        report.summary = " ".join(found.summary for found in report.findings)
+        kinds = ", ".join(dict.fromkeys(found.kind for found in report.findings))
+        report.summary = f"The application gives the model a wrong input: {kinds}."
         off = _percent(decision.correct.error)
         report.notes.append(f"Replaying [{best}] {reproduced}; the correct input is {off} off.")
     elif len(meant) == len(best.mistakes):

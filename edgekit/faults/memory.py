@@ -24,10 +24,3 @@ def stale_lines(
         span = slice(line * line_bytes, (line + 1) * line_bytes)
         damaged.reshape(-1).view(np.uint8)[span] = old.reshape(-1).view(np.uint8)[span]
     return damaged
-
-
-def partial_copy(tensor: NDArray[Any], copied: int, fill: float = 0) -> NDArray[Any]:
-    """Only the first `copied` elements arrive, as when a count of elements is used for bytes."""
-    damaged = np.array(tensor, order="C")
-    damaged.reshape(-1)[copied:] = fill
-    return damaged

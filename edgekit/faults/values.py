@@ -63,9 +63,3 @@ def logit(probabilities: NDArray[Any]) -> NDArray[Any]:
 def softmax(logits: NDArray[Any], axis: int = -1) -> NDArray[Any]:
     powers = np.exp(logits - logits.max(axis, keepdims=True))
     return np.asarray(powers / powers.sum(axis, keepdims=True))
-
-
-def through_fp16(tensor: NDArray[Any]) -> NDArray[Any]:
-    """Rounded to half precision, where anything past 65,504 is infinite."""
-    with np.errstate(over="ignore"):
-        return tensor.astype(np.float16).astype(np.float32)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgekit.diagnose.explain.curve import NOISE_REACH
-from edgekit.diagnose.explain.lines import find_stale_lines
+from edgekit.diagnose.explain.lines import StaleLines, find_stale_lines
 from edgekit.diagnose.explain.placement import Buffer, pair, read
 from edgekit.diagnose.explain.sample import Array, Sample
 from edgekit.diagnose.explain.score import Fit
@@ -56,9 +56,9 @@ class Damage:
             self._add("fp16-overflow", "proven", summary, FP16_FIX, count=outcome.overflowed)
         if outcome.in_tail:
             self._missing_end()
-        for order in self._orders() if self.left.size else ():
-            self._foreign_end(order)
-            self._stale_lines(order)
+        for look in (self._foreign_end, self._stale_lines):
+            for order in self._orders():
+                look(order)
         self._non_finite()
 
     def _add(self, kind: str, certainty: Certainty, summary: str, fix: str, **more: object) -> None:
@@ -110,31 +110,34 @@ class Damage:
 
     def _foreign_end(self, order: _Order) -> None:
         """From some point on, the values are another tensor's, or garbage."""
-        if (
-            self._has("truncated")
-            or self.left.size < 8
-            or self.fit.curve.activation.axis is not None
-        ):
+        if self.left.size < 8 or self.fit.curve.activation.axis is not None:
             return
         curve, flat = self.fit.curve, self.sample.flat
         pairs = pair(self.sample, self.buffer, self.fit.placement, self.sample.places)
         predicted, observed = curve.compare(pairs, None)
         allowed = curve.rounding(predicted, curve.printing(pairs)) + 4 * curve.deviation(predicted)
         wrong = ~(np.abs(predicted - observed) <= allowed)
-        telling = wrong | (pairs.expected != 0)
+        # Before a constant end that is already named, look only at what that leaves.
+        telling = self._orders()[0].position(flat) < self.outcome.tail_start
+        telling &= wrong | (pairs.expected != 0)
         positions = order.position(flat[telling])
+        if positions.size < 16:
+            return
         backward = np.argsort(-positions)
         wrong, positions = wrong[telling][backward], positions[backward]
         count = int(np.cumsum(wrong - 0.3).argmax()) + 1
         if count < 8 or count > wrong.size - 4 or wrong[:count].mean() < 0.55:
             return
         left = order.position(self.left)
-        after = left > positions[count]
-        copied = int(left[after].min()) if after.any() else int(positions[count - 1])
+        # The sample places the start only roughly; it is where the wrong values thin out.
+        before = np.sort(np.append(left[left <= positions[count - 1]], positions[count - 1]))
+        gaps = np.flatnonzero(np.diff(before) > 64)
+        copied = int(before[gaps[-1] + 1 if gaps.size else 0])
         last = wrong[: max(count // 8, 4)]
         if (order.size - copied) * order.width > 256 and last.mean() > 0.3:
+            self.findings = [finding for finding in self.findings if finding.kind != "truncated"]
             self._truncated(copied, order.size, "the rest hold something else", sure=False)
-            self.left = self.left[~after]
+            self.left = self.left[left < min(copied, positions[count] + 1)]
 
     def _stale_lines(self, order: _Order) -> None:
         if self._has("stale-lines") or self.left.size < 2 or self.fit.noise > 0.13:
@@ -145,13 +148,7 @@ class Damage:
         found = find_stale_lines(
             positions, order.value, order.size, order.width, quiet, order.steps
         )
-        if found is None or found.covered.mean() < (0.3 if curve.noise else 0.7):
-            return
-        if curve.axis is not None and self._in_few_slices(
-            self.left[found.covered], found.lines.size
-        ):
-            return
-        if found.fill and found.fill in curve.limits:
+        if found is None or self._has_another_cause(found):
             return
         count = found.lines.size
         content = "other data" if found.fill is None else f"the value {found.fill:g}"
@@ -170,10 +167,16 @@ class Damage:
         )
         self.left = self.left[~found.covered]
 
-    def _in_few_slices(self, flat: Array, lines: int) -> bool:
-        """Many lines in the same channels are those channels' own lines, badly fitted."""
-        hits = np.bincount(np.unravel_index(flat, self.sample.shape)[self.fit.curve.axis or 0])
-        return bool(lines > 12 and (hits > 0).sum() < min(lines, self.fit.curve.gain.size) / 3)
+    def _has_another_cause(self, found: StaleLines) -> bool:
+        curve, lines = self.fit.curve, found.lines.size
+        if curve.axis is not None and lines > 12:
+            # Many lines in the same few channels mean that those channels were badly fitted.
+            hit = np.unravel_index(self.left[found.covered], self.sample.shape)[curve.axis]
+            if np.count_nonzero(np.bincount(hit)) < min(lines, curve.gain.size) / 3:
+                return True
+        clipping = bool(found.fill) and found.fill in curve.limits
+        bursts_of_noise = found.fill is None and self.fit.noise > 0.06
+        return clipping or bursts_of_noise or found.covered.mean() < (0.3 if curve.noise else 0.7)
 
     def _non_finite(self) -> None:
         places = np.unravel_index(self.left, self.sample.shape)

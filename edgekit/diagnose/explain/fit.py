@@ -17,6 +17,7 @@ from edgekit.diagnose.explain.score import Fit, score
 
 _LONGEST_SOFTMAX = 300_000
 _MOST_CHANNELS = 8192
+_LARGEST_ZERO_POINT = 2**24
 
 
 @dataclass(frozen=True)
@@ -27,24 +28,23 @@ class Fitter:
 
     def best(self) -> Fit:
         """Try curves from the simplest on, and stop at one that leaves only rounding."""
-        plain = self._points(Activation())
-        fits: list[Fit] = []
-        for fit in self._curves(plain, fits):
+        fits = []
+        for fit in self._curves(self._points(Activation())):
             if fit.perfect and (fit.curve.step or not fit.curve.rescales):
                 return fit
             fits.append(fit)
         return min(fits, key=lambda fit: fit.cost)
 
-    def _curves(self, plain: Points, fits: list[Fit]) -> Iterator[Fit]:
-        yield score(plain, Curve())
-        if fits[0].cost < -7 and fits[0].lost + fits[0].outliers < 0.02:
+    def _curves(self, plain: Points) -> Iterator[Fit]:
+        yield (same := score(plain, Curve()))
+        if same.cost < -7 and same.lost + same.outliers < 0.02:
             return
         line = score(plain, _line(plain))
-        if plain.integer or _matters(plain, line, fits[0]):
+        if plain.integer or _matters(plain, line, same):
             yield line
         for activation in self._activations(plain):
             yield from self._activated(self._points(activation))
-        simpler = min(fits[:2], key=lambda fit: fit.cost)
+        simpler = min(same, line, key=lambda fit: fit.cost)
         for axis in self._uneven_axes(plain, line) if not line.perfect else ():
             each = score(plain, self._line_each(axis, plain, Curve()))
             if each.curve.clips:
@@ -57,10 +57,8 @@ class Fitter:
             yield (plain := score(points, Curve(points.activation)))
             line = score(points, _line(points))
             # Over a short range any activation is a line, so it has to bend to count.
-            bends = (
-                points.axis is not None or np.corrcoef(points.x, self.sample.picked)[0, 1] < 0.99997
-            )
-            if bends and (points.integer or _matters(points, line, plain)):
+            straight = points.axis is None and np.corrcoef(points.x, points.sample.picked)[0, 1]
+            if straight < 0.99997 and (points.integer or _matters(points, line, plain)):
                 yield line
 
     def _activations(self, points: Points) -> Iterator[Activation]:
@@ -105,30 +103,34 @@ class Fitter:
         size = min(self.sample.effort, self.sample.effort // 32 * self.sample.shape[axis])
         lines = self._lines(axis, size, least=48)
         x, y = lines.expected, lines.observed
-        (low, high), reach = earlier.limits, 4 * earlier.noise + earlier.absolute
-        free = (y > low + reach) & (y < high - reach) & ~np.isin(y, points.plateaus)
-        free &= ~self.placement.wrapped(lines.places)
-        gain, offset = fit_lines(x, np.where(free, y, np.nan))
-        unknown = ~np.isfinite(gain + offset) | (free.sum(1) < 6)
-        if unknown.all():
+        reach = 4 * earlier.noise + earlier.absolute
+        below, above = y <= earlier.limits[0] + reach, y >= earlier.limits[1] - reach
+        unfit = below | above | np.isin(y, points.plateaus) | self.placement.wrapped(lines.places)
+        gain, offset = fit_lines(x, np.where(unfit, np.nan, y))
+        known = np.isfinite(gain + offset) & ((~unfit).sum(1) >= 6) & ~_is_dead(x, gain)
+        if not known.any() or (points.integer and abs(offset[known]).max() > _LARGEST_ZERO_POINT):
             return Curve()
-        gain[unknown] = median(gain[~unknown])
+        gain[~known] = median(gain[known])
         left = np.sort(y - gain[:, None] * x, axis=1)
-        level = y[:, 0]
-        guess = np.select(
-            [level >= high - reach, level <= low + reach],
-            [left[:, -1], left[:, 0]],
-            left[:, left.shape[1] // 2],
-        )
-        if (unknown & (np.ptp(x, axis=1) > 0) & np.isfinite(level)).mean() > 0.25:
-            guess[:] = median(offset[~unknown])  # So many flat slices are damage, not clipping.
-        return Curve(gain=gain, offset=np.where(unknown, np.nan_to_num(guess), offset), axis=axis)
+        middle = left[:, left.shape[1] // 2]
+        guess = np.select([above[:, 0], below[:, 0]], [left[:, -1], left[:, 0]], middle)
+        if (~known & (np.ptp(x, axis=1) > 0) & np.isfinite(y[:, 0])).mean() > 0.25:
+            guess[:] = median(offset[known])  # So many flat slices are damage, not clipping.
+        return Curve(gain=gain, offset=np.where(known, offset, np.nan_to_num(guess)), axis=axis)
 
     def _points(self, activation: Activation) -> Points:
         return Points(self.sample, self.buffer, self.placement, activation)
 
     def _lines(self, axis: int, size: int, least: int) -> Pairs:
         return pair(self.sample, self.buffer, self.placement, self.sample.lines(axis, size, least))
+
+
+def _is_dead(x: Array, gain: Array) -> Array:
+    """Slices whose expected values vary, but whose observed ones do not follow."""
+    varies = x.std(1)
+    follows = np.nan_to_num(np.abs(gain) * varies)
+    usual = np.sort(follows)[-1 - gain.size // 8]
+    return np.asarray((follows < 0.02 * usual) & (varies > median(varies) / 5))
 
 
 def _line(points: Points) -> Curve:
@@ -138,7 +140,7 @@ def _line(points: Points) -> Curve:
     gain, offset = (float(figure[0]) for figure in fit_lines(x[None], y[None]))
     if not math.isfinite(gain + offset) or (points.activation.name and gain < 0):
         return Curve(points.activation)
-    if points.integer and (gain < 0 or abs(offset) > 2**24):
+    if points.integer and (gain < 0 or abs(offset) > _LARGEST_ZERO_POINT):
         return Curve(points.activation)  # No quantiser does that; these are a float's bits.
     line = Curve(points.activation, gain, offset)
     return _snapped(line, x, y, points.grid) if points.grid else line

@@ -132,8 +132,10 @@ class Points:
     @cached_property
     def _half(self) -> str:
         """The 16-bit float type that the observed values have been through, if any."""
-        stored = self.placement.storage.dtype
-        return self._held_in if self._held_in in ("", stored) or not self.grid else ""
+        if self._held_in in ("", self.placement.storage.dtype) or not self.grid:
+            return self._held_in
+        codes = self.pairs.observed / self.grid  # Multiples of a round step fit a short float too.
+        return self._held_in if (np.abs(codes - np.rint(codes)) > 1e-3).mean() > 0.1 else ""
 
     @cached_property
     def _held_in(self) -> str:

@@ -55,17 +55,15 @@ class Search:
         whole = self._spare(best.placement) == 0 or not (best.curve.noise or best.outliers)
         leeway = 0.08 if best.claims < 3 else 0.05
         close = best.noise < leeway and best.outliers < leeway / 2 and best.lost < 0.5
-        return whole and close and best.margin > 30
+        # An int8 network's inner layers are this noisy, and are far too common to search at length.
+        plain = not best.placement.moves and best.claims < 3.2 and _is_plain(best)
+        inner = best.noise < 0.4 and best.outliers + best.lost < 0.03 and best.margin > 500
+        return whole and best.margin > 30 and (close or (plain and inner))
 
     def _finished(self) -> bool:
         """Whether the tensor as given is so close that no other storage need be tried."""
         best = self.best
-        return (
-            best.curve.axis is None
-            and not best.absent
-            and best.noise < 0.04
-            and best.outliers < 0.01
-        )
+        return best.curve.axis is None and not best.absent and _is_close(best)
 
     def fit(self, placement: Placement) -> Fit:
         if placement not in self.fits:
@@ -82,7 +80,7 @@ class Search:
                 break
             near = [here, *moves.neighbours(here, self._spare(here))]
             aligned = []
-            if fit.outliers > 0.005 or fit.lost or fit.noise > 0.04 or not _is_plain(fit):
+            if fit.lost or not (_is_close(fit) and _is_plain(fit)):
                 near += (aligned := list(moves.aligned(self.sample, self.buffer, here)))
             if fit.outliers > 0.005 or fit.noise > 0.1 or (here.channel_order and here.shifts):
                 near += moves.matched(self.sample, self.buffer, here)
@@ -108,10 +106,8 @@ class Search:
         for _ in range(4):
             fit = self.climb(placement)
             others = [fit.placement, *self.candidates.retyped(fit.placement)]
-            if fit.perfect and not fit.curve.rescales and fit.placement.oddity < 2:
-                others = others[: 3 * (self.buffer.declared is None)]
             tried = self._rank(others, least=0.9)
-            if fit.cost < 0 and (fit.placement.moves or fit.noise > 0.04 or fit.outliers > 0.01):
+            if fit.cost < 0 and (fit.placement.moves or not _is_close(fit)):
                 tried += self._rank(self.candidates.rearranged(fit.placement))[:2]
             placement = min([fit, *map(self.fit, tried)], key=lambda fit: fit.cost).placement
             if placement == fit.placement:
@@ -140,6 +136,10 @@ class Search:
 
     def _spare(self, placement: Placement) -> int:
         return self.buffer.elements(placement.storage).size - placement.extent
+
+
+def _is_close(fit: Fit) -> bool:
+    return fit.noise < 0.04 and fit.outliers < 0.005
 
 
 def _is_plain(fit: Fit) -> bool:

@@ -60,6 +60,7 @@ HEALTHY = {
     "through half precision": (FEATURES, half(FEATURES).astype(np.float32)),
     "through bfloat16": (PHOTO + 1, ((PHOTO + 1).view(np.uint32) >> 16 << 16).view(np.float32)),
     "low contrast in half precision": (10 + BATCH / 9, half(10 + BATCH / 9)),
+    "a grid through half precision": (PHOTO, half(PHOTO).astype(np.float32)),
     "bare float32": (FEATURES, FEATURES.tobytes()),
     "bare bytes on both sides": (FEATURES.tobytes(), FEATURES.tobytes()),
     "flat": (FEATURES.ravel(), FEATURES),
@@ -247,6 +248,12 @@ def test_an_end_of_garbage_is_a_partial_copy():
     copied = FEATURES.size // 4
     observed = overwritten(FEATURES, slice(copied, None), random(FEATURES.size - copied))
     assert evidence(explain(FEATURES, observed), "truncated")["copied"] == copied
+
+
+def test_a_partial_copy_before_a_transposition_is_not_taken_for_stale_lines():
+    expected = random(1, 64, 9, 9)
+    observed = overwritten(expected, slice(expected.size // 2, None), 0).transpose(NHWC)
+    assert kinds(explain(expected, observed)) == {"truncated", "layout"}
 
 
 def test_damage_that_the_sample_misses_is_still_found():

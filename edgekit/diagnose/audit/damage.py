@@ -120,7 +120,7 @@ def mend_lines(
     cost = float(np.square(left).sum(dtype=float)) / (2 * noise.variance) + price
     filled = known & (choice == 0)
     detail = {
-        "count": int(stale.sum()),
+        "run_length": stale.sum() / max(1, runs),
         "ages": source - donors[choice[known & ~filled] - 1],
         "fills": columns[filled, lines.width // 2],
         "foreign": int(foreign.sum()),

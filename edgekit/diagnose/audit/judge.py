@@ -73,13 +73,13 @@ def judge(run: Run, itemsize: int, informative: Mask) -> Judgement:
 def _blame_the_cache(result: Judgement, itemsize: int) -> None:
     """Where long runs of lines go stale, some reach an end of the buffer and some fill it."""
     run, due, noise = result.run, result.timing.due, result.noise
-    counts = [detail["count"] for kind, detail in result.mends.values() if kind == "stale-lines"]
+    runs = [one["run_length"] for kind, one in result.mends.values() if kind == "stale-lines"]
     kinds = {frame: kind for frame, (kind, _) in result.mends.items()}
     cut = [frame for frame, kind in kinds.items() if kind in ("torn-frame", "truncated")]
     whole = [at for at, kind in kinds.items() if kind == "blank"]
     whole += np.flatnonzero(result.sources < due.clip(max=len(run.rows) - 1)).tolist()
-    has_runs = bool(counts) and max(counts) >= max(4, run.size / result.lines[0].width / 4)
-    if not (has_runs or (whole and len({result.mends[at][1]["at"] for at in cut}) > 1)):
+    has_cuts = len({result.mends[at][1]["at"] for at in cut}) > 1
+    if max(runs, default=0) < 3 and not (has_cuts and (whole or runs)):
         return
 
     def as_lines(frame: int, lines: Lines) -> Mend | None:
@@ -87,7 +87,7 @@ def _blame_the_cache(result: Judgement, itemsize: int) -> None:
         return mend if noise.allows(mend) and not mend.detail["foreign"] else None
 
     # Every cut must be on the edge of a line. Few of them are no reason to believe in long lines.
-    longest = result.lines[0].width if counts else (128 if len(cut) > 3 else 64) // itemsize
+    longest = result.lines[0].width if runs else (128 if len(cut) > 3 else 64) // itemsize
     sizes = [Lines(longest >> halved) for halved in range(4) if longest * itemsize >> halved >= 32]
     if lines := next((one for one in sizes if all(as_lines(at, one) for at in cut[:32])), None):
         result.lines = [lines]
@@ -95,7 +95,7 @@ def _blame_the_cache(result: Judgement, itemsize: int) -> None:
             if mend := as_lines(frame, lines):
                 result.mends[frame], result.sources[frame] = (mend.kind, mend.detail), due[frame]
         result.mends = dict(sorted(result.mends.items()))
-        result.is_cache_inferred = not counts
+        result.is_cache_inferred = not runs
 
 
 def _add_copies(result: Judgement, itemsize: int) -> None:

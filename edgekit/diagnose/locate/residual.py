@@ -46,12 +46,14 @@ class Residual:
 def residual(walk: Walk, layer: Layer, step: float | None, printed: float) -> Residual:
     """`step` is that of the tensor's grid, or None unless the target is quantised."""
     local, observed = layer.local, walk.observed[layer.tensor]
-    least = _FITTED_NOISE if layer.tensor in walk.fitted else LEAST_NOISE
+    least = LEAST_NOISE
+    if layer.tensor in walk.fitted:  # A scale is only as good as the values it was fitted to.
+        least = max(_FITTED_NOISE, 0.2 / math.sqrt(observed.size))
     if step is None or math.isinf(local.peak):
         return Residual(layer, local, observed.size, 2 * printed, least)
     op_types = {walk.graph.nodes[index].op_type for index in layer.nodes}
     if any(part in op for op in op_types - {"BatchNormalization", "MaxPool"} for part in _STAGED):
-        least = _STAGED_NOISE
+        least = max(least, _STAGED_NOISE)
     if observed.dtype.kind == "f":
         step = _plausible_step(step, observed, local.signal_peak)
     if step and local.peak > 1.5 * step:

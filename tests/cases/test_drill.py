@@ -38,17 +38,21 @@ def test_over_300_seeds_the_right_fix_passes_and_the_others_fail(level):
     assert counts == {1: {1}, 2: {2, 3}, 3: {0, 1, 2}}[level]
 
 
+def tidl_causes(bytes_per_value, file, config):
+    """That the file holds codes is no fault; that the config misreads them is."""
+    kinds = {finding.kind for finding in file.findings} - {"dtype", "quantisation"}
+    conditions = {"dtype": bytes_per_value >= 4, "quantisation": config.verdict == "fault"}
+    return kinds | {kind for kind in conditions if conditions[kind]}
+
+
 @pytest.mark.parametrize("level", [1, 2, 3])
 def test_the_fastest_route_finds_the_causes_from_the_evidence_alone(level):
     for seed in range(25):
         ticket = Drill(seed).ticket(1, level)
         right = ticket.debrief()
-        reports = eval(f"[{right.route}]", {"edgekit": edgekit, **ticket.evidence._asdict()})
-        kinds = {finding.kind for report in reports for finding in report.findings}
-        if len(reports) == 1:
-            assert ticket.answer(kinds, right.fixes).passed, (seed, kinds)
-        else:
-            assert kinds >= set(right.causes), seed
+        found = eval(right.route, {"edgekit": edgekit, **ticket.evidence._asdict()})
+        kinds = tidl_causes(*found) if ticket.evidence.config else {f.kind for f in found.findings}
+        assert ticket.answer(kinds, right.fixes).passed, (seed, kinds)
 
 
 def test_what_a_learner_sees_does_not_name_the_answer():

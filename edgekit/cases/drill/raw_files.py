@@ -61,5 +61,6 @@ def make(chance: Random, level: int) -> Puzzle:
         _FIXES,
         lambda fixes: bool(run(fixes).error.max() < 1e-3),
         "Work out how the file is written, then check each of those facts against the config.",
-        "edgekit.explain(expected, observed), edgekit.check(config, inputs=expected)",
+        "len(observed) / expected.size, edgekit.explain(expected, observed), "
+        "edgekit.check(config, inputs=expected)",
     )

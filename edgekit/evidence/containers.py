@@ -17,7 +17,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from edgekit.evidence.printed import Printed
+from edgekit.evidence.paste.printed import Printed
 from edgekit.evidence.sources import parse_shape, read_bytes, read_text
 from edgekit.evidence.tensor import Tensor, numeric
 from edgekit.report import InputError

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgekit import InputError
-from edgekit.diagnose.check_tidl import check_tidl
+from edgekit.diagnose.check.tidl import check_tidl
 
 BASE = """# A comment of its own
 modelType = 2

@@ -36,7 +36,7 @@ def check(file: Any, runtime: str | None = None, inputs: Any = None) -> Report:
         case "param" if name in (None, "ncnn"):
             report = _check_param(read_text(source), version, inputs)
         case "tidl" if name is None:
-            from edgekit.diagnose.check_tidl import check_tidl
+            from edgekit.diagnose.check.tidl import check_tidl
 
             path = as_path(source)
             report = check_tidl(read_text(source), path.parent if path else None, inputs)

@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from edgekit.evidence.logcat import strip_prefixes
-from edgekit.evidence.printed import ARRAY
+from edgekit.evidence.paste.printed import ARRAY
 from edgekit.report import InputError
 
 _MARKUP = r"\x1b\[[\d;]*m|\*\*|```\w*|`"

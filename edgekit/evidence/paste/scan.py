@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from edgekit.evidence.cleaning import clean, respell, with_decimal_points
-from edgekit.evidence.hexdump import read_hex
-from edgekit.evidence.lines import SHAPE_WORD, Part, parts_of
-from edgekit.evidence.printed import GAP, Printed, take_arrays
-from edgekit.evidence.rows import Rows
+from edgekit.evidence.paste.cleaning import clean, respell, with_decimal_points
+from edgekit.evidence.paste.hexdump import read_hex
+from edgekit.evidence.paste.lines import SHAPE_WORD, Part, parts_of
+from edgekit.evidence.paste.printed import GAP, Printed, take_arrays
+from edgekit.evidence.paste.rows import Rows
 from edgekit.evidence.tensor import MOST_ELIDED_VALUES, Tensor, aligned
 from edgekit.progress import pulse
 from edgekit.report import InputError

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgekit.diagnose import encode_options as options
-from edgekit.diagnose.encode_loss import limits, measure
-from edgekit.diagnose.encode_target import Target, as_planes, from_rknn, from_tidl
+from edgekit.diagnose.encode import options
+from edgekit.diagnose.encode.loss import limits, measure
+from edgekit.diagnose.encode.target import Target, as_planes, from_rknn, from_tidl
 from edgekit.evidence import tidl
 from edgekit.evidence.sources import read_text
 from edgekit.evidence.tensor import Tensor

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 
-from edgekit.evidence.printed import GAP, Printed, axis_of, split, without_gaps
+from edgekit.evidence.paste.printed import GAP, Printed, axis_of, split, without_gaps
 from edgekit.evidence.tensor import Axis
 from edgekit.report import InputError
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Literal, NamedTuple
 
-from edgekit.evidence.printed import ARRAY, GAP, NUMBER, split
+from edgekit.evidence.paste.printed import ARRAY, GAP, NUMBER, split
 
 SHAPE_WORD = r"(?i:shape|dims?|dimensions?|size|形状|维度)"
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from edgekit.diagnose.encode import encode
-from edgekit.diagnose.encode_loss import fitting
+from edgekit.diagnose.encode.loss import fitting
 from edgekit.evidence import tidl
 from edgekit.evidence.containers import mapped
 from edgekit.evidence.raw import holds_floats

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.diagnose.encode_target import Target
+from edgekit.diagnose.encode.target import Target
 from edgekit.evidence.tensor import type_name
 from edgekit.faults.storage import INTEGERS
 from edgekit.report import InputError

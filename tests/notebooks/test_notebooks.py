@@ -1,10 +1,14 @@
 import json
+import os
 import re
 
 import nbformat
+import psutil
 import pytest
+from jupyter_client.manager import start_new_kernel
 
 from tests.notebooks.refresh import NOTEBOOKS, WIDGET, execute
+from tests.runtimes.test_process import eventually
 
 SHOWS = {
     "00": ["ncnn", "NHWC"],
@@ -43,3 +47,35 @@ def test_it_is_stored_with_pictures_and_without_dead_widgets(path):
     assert "widgets" not in notebook.metadata
     for target in re.findall(r"\]\((\w+\.ipynb)\)", path.read_text(encoding="utf-8")):
         assert path.with_name(target).exists()
+
+
+def reply(client):
+    while (message := client.get_shell_msg(timeout=60))["msg_type"] != "execute_reply":
+        pass
+    return message["content"]
+
+
+def test_two_kernels_work_at_once_and_survive_an_interrupt(tmp_path):
+    hang = """import sys
+from edgekit.runtimes.process import scratch, supervised
+code = "import pathlib, time; pathlib.Path('started').touch(); time.sleep(99)"
+with scratch() as folder, supervised([sys.executable, "-c", code], folder, 99): pass"""
+    crash = """from edgekit.cases import null_output
+assert null_output.run(null_output.Settings(unchecked=True)).verdict == 'SIGSEGV'"""
+    kernels = [start_new_kernel(env=os.environ | {"TMPDIR": str(tmp_path)}) for _ in range(2)]
+    try:
+        for _, client in kernels:
+            client.execute(hang, stop_on_error=False)
+        assert eventually(lambda: len(list(tmp_path.glob("edgekit-*/started"))) == 2)
+        for manager, client in kernels:
+            manager.interrupt_kernel()
+            assert reply(client)["ename"] == "KeyboardInterrupt"
+            client.execute(crash)
+        for manager, client in kernels:
+            assert reply(client)["status"] == "ok"
+            assert psutil.Process(manager.provisioner.pid).children() == []
+        assert list(tmp_path.glob("edgekit-*")) == []
+    finally:
+        for manager, client in kernels:
+            client.stop_channels()
+            manager.shutdown_kernel(now=True)

@@ -14,7 +14,7 @@ from tests.diagnose.explain import packers
 from tests.diagnose.explain.injuries import injure, judge
 
 # The thresholds were set on other pictures, layers and seeds.
-CROP, FIRST_SEED, CASES = 3, 200_000, 400
+CROP, FIRST_SEED, CASES = 4, 300_000, 400
 ALLCLOSE = """
 import sys, numpy as np
 np.testing.assert_allclose(np.load(sys.argv[2]), np.load(sys.argv[1]), rtol=1e-4, atol=1e-5)

@@ -21,7 +21,7 @@ def believable(sample: Sample, buffer: Buffer, fit: Fit) -> bool:
     curve, claims = fit.curve, fit.claims
     if fit.outliers + fit.lost > 0.99 or fit.margin < 8 * bool(claims or curve.step):
         return fit.perfect and not (claims or curve.step)
-    if fit.noise < (LITTLE_NOISE if claims < 4 else LITTLE_NOISE / 2):
+    if fit.noise < (LITTLE_NOISE if claims < 4 and fit.outliers < 0.05 else LITTLE_NOISE / 2):
         return True
     # A storage is recognisable through much noise; anything subtler needs noise without a pattern.
     subtle = fit.placement.moves or curve.activation.name or curve.axis is not None or curve.clips

@@ -86,7 +86,8 @@ def diagnose(sample: Sample, buffer: Buffer) -> Diagnosis | None:
     search = Search(sample.including(first.outcome.where), search.buffer)
     again = search.climb(fit.placement)
     changed = (again.placement, again.curve.limits) != (fit.placement, fit.curve.limits)
-    if not (changed or again.curve.rescales) or again.noise > 1.3 * fit.noise + 1e-9:
+    worse = again.noise > 1.3 * fit.noise + 1e-9 or again.margin < 0
+    if worse or not (changed or again.curve.rescales):
         return first
     second = _examine(search, buffer, again)
     return min(first, second, key=lambda d: (len(d.damage) + bool(d.left.size), d.left.size))

@@ -110,6 +110,8 @@ class _Trial:
         saved = saved * max(0.0, 1 - self._freedom() / size) + _EXACT_NATS * (not self.curve.noise)
         penalty = self._complexity() + points.placement.complexity * (0.004 + min(5 / size, 0.15))
         uncounted = (wrong & self.telling & ~counted).sum() + 0.2 * self.clipped
+        if points.placement.margin and uncounted:  # More likely a shift that filled in behind it.
+            penalty += 0.05
         unmatched = int((wrong & (self.telling | counted) & ~points.absent).sum())
         evidence = min(saved * size, points.surprise(counted & ~wrong, self._freedom()))
         return Fit(

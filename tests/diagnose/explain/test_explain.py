@@ -171,6 +171,12 @@ LOSSY = {
         (FEATURES, overwritten(FEATURES, slice(FEATURES.size // 4, None), 0)),
         (FEATURES, FEATURES.tobytes()[: FEATURES.size]),
     ],
+    "padding shift": [
+        (
+            FEATURES,
+            padded(np.pad(FEATURES, [(0, 0), (0, 0), (2, 0), (0, 0)])[:, :, :-2], 0, 0, 4, 0),
+        )
+    ],
     "stale-lines": [(FEATURES, overwritten(FEATURES, slice(1616, 1632), np.nan))],
 }
 

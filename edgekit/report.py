@@ -38,6 +38,9 @@ class Finding:
     evidence: dict[str, Any] = field(default_factory=dict)
     fix: str = ""
 
+    def known(self) -> dict[str, Any]:
+        return {key: value for key, value in self.evidence.items() if value is not None}
+
 
 @dataclass(frozen=True)
 class Images:
@@ -111,11 +114,18 @@ class Report:
 
         write_new(path, self.to_html().encode(errors="replace"), overwrite=overwrite)
 
+    def beyond_summary(self, finding: Finding) -> str:
+        """What follows a finding's name, unless the summary has just said it."""
+        return "" if finding.summary == self.summary else f": {finding.summary}"
+
     def __repr__(self) -> str:
         lines = [f"{self.verdict.upper()}: {self.summary}"]
         for number, finding in enumerate(self.findings, 1):
-            lines += ["", f"{number}. {finding.kind} ({finding.certainty}): {finding.summary}"]
-            lines += [f"   {key}: {brief(value)}" for key, value in finding.evidence.items()]
+            lines += [
+                "",
+                f"{number}. {finding.kind} ({finding.certainty}){self.beyond_summary(finding)}",
+            ]
+            lines += [f"   {key}: {brief(value)}" for key, value in finding.known().items()]
             if finding.fix:
                 lines.append("   fix: " + finding.fix.replace("\n", "\n        "))
         if self.notes:

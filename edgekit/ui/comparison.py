@@ -19,9 +19,10 @@ _BINS = 64
 class Comparison(Scene[Shown]):
     """Every axis is a share of its range, so only a change of shape redraws the axes."""
 
-    inches = (9, 5)
+    inches = (9, 5.2)
 
     def build(self) -> None:
+        self.figure.set_layout_engine("constrained", rect=(0, 0, 1, 0.97))
         axes = self.figure.subplot_mosaic("eod;hhh;bbb", height_ratios=[9, 2.6, 1])
         titles = {"e": "Expected", "o": "Observed", "d": "Difference"}
         self.rasters = [self.picture(axes[name], titles[name], 100, 100) for name in titles]
@@ -44,11 +45,17 @@ class Comparison(Scene[Shown]):
     def show(self, shown: Shown) -> str:
         reference, buffer, number = shown
         observed, expected = buffer.plane(number), reference.plane(number) if reference else None
+        ends = [end for plane in (expected, observed) if plane for end in _range(plane.values)]
+        both = min(ends), max(ends)
         for raster, plane in zip(self.rasters, [expected, observed], strict=False):
-            raster.show(plane.values, *_range(plane.values)) if plane else raster.clear()
+            if plane:
+                low, high = _range(plane.values)
+                raster.show(plane.values, *((low, high) if low < high else both))
+            else:
+                raster.clear()
         for axes in self.planes:
             axes.set_box_aspect(min(1.0, max(0.4, observed.size[0] / observed.size[1])))
-        self._show_histogram([expected, observed])
+        self._show_histogram([expected, observed], *both)
         self.bytes.show_bytes(buffer.raw[observed.first_byte :][: ByteStrip.COUNT].tobytes())
         text = "Plane {} of {}, {} x {}. ".format(
             number % buffer.planes, buffer.planes, *observed.size
@@ -77,9 +84,8 @@ class Comparison(Scene[Shown]):
         sampled = " among the pixels shown" if observed.values.shape != observed.size else ""
         return f"Largest difference {_range(error)[1]:.3g}{sampled}."
 
-    def _show_histogram(self, planes: list[Plane | None]) -> None:
-        ends = [end for plane in planes if plane for end in _range(plane.values)]
-        low, span = min(ends), (max(ends) - min(ends)) or 1
+    def _show_histogram(self, planes: list[Plane | None], low: float, high: float) -> None:
+        span = (high - low) or 1
         for line, plane in zip(self.counts, planes, strict=True):
             values = _finite(plane.values) if plane else np.empty(0)
             bins = ((values - low) * (_BINS / span)).astype(int).clip(0, _BINS - 1)

@@ -36,26 +36,25 @@ def fragment(report: Report, most_rows: int = _ROWS_IN_NOTEBOOK, *, pictures: bo
         f'<p style="font-size:1.15em;border-left:6px solid {_COLOURS[report.verdict]};'
         f'padding:4px 10px;margin:8px 0"><b>{report.verdict.capitalize()}.</b> '
         f"{text(report.summary)}</p>",
-        *map(_finding, report.findings),
+        *(_finding(finding, report) for finding in report.findings),
         *(f'<p style="margin:4px 0">{text(note)}</p>' for note in report.notes),
         *(_pictures(report) if pictures else ()),
     ]
     if report.rows:
         shown = report.rows[:most_rows]
         count = f"{len(shown):,} of " * (len(shown) < len(report.rows)) + f"{len(report.rows):,}"
-        parts.append(f"<details><summary>Table: {count} rows</summary>{_table(shown)}</details>")
+        parts.append(f"<details><summary>Table ({count})</summary>{_table(shown)}</details>")
     look = "max-width:900px;line-height:1.45;overflow-wrap:anywhere"
     return f'<div class="mathjax_ignore" style="{look}">{"".join(parts)}</div>'
 
 
-def _finding(finding: Finding) -> str:
-    known = {key: value for key, value in finding.evidence.items() if value is not None}
-    evidence = "; ".join(f"{key}: {brief(value)}" for key, value in known.items())
+def _finding(finding: Finding, report: Report) -> str:
+    evidence = "; ".join(f"{key}: {brief(value)}" for key, value in finding.known().items())
     block = "white-space:pre-wrap;word-break:normal;background:rgba(128,128,128,0.12);padding:6px"
     fix = f'<pre style="{block};margin:4px 0">{text(finding.fix)}</pre>' if finding.fix else ""
     return (
         f'<div style="margin:8px 0 8px 16px"><b>{text(finding.kind)}</b> '
-        f"({text(finding.certainty)}): {text(finding.summary)}"
+        f"({text(finding.certainty)}){text(report.beyond_summary(finding))}"
         f'<div style="opacity:0.75;font-size:0.9em">{text(evidence)}</div>{fix}</div>'
     )
 

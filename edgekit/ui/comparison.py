@@ -61,8 +61,8 @@ class Comparison(Scene[Shown]):
             number % buffer.planes, buffer.planes, *observed.size
         )
         if expected:
-            text += "Expected {:.4g} to {:.4g}. ".format(*_range(expected.values))
-        text += "Observed {:.4g} to {:.4g}. ".format(*_range(observed.values))
+            text += f"Expected: {_span(expected)}. "
+        text += f"Observed: {_span(observed)}. "
         text += self._show_difference(expected, observed)
         if (needed := buffer.storage.size(buffer.shape)) != buffer.raw.size:
             text += f" These settings take {needed:,} bytes, and there are {buffer.raw.size:,}."
@@ -82,7 +82,7 @@ class Comparison(Scene[Shown]):
         # Rounding must look dark, so the brightest shade is never under a tenth of the range.
         self.rasters[2].show(error, 0, max(_range(error)[1], (high - low) / 10), style.ERROR_MAP)
         sampled = " among the pixels shown" if observed.values.shape != observed.size else ""
-        return f"Largest difference {_range(error)[1]:.3g}{sampled}."
+        return f"Largest difference {_range(error)[1]:.3g}{sampled}." if _finite(error).size else ""
 
     def _show_histogram(self, planes: list[Plane | None], low: float, high: float) -> None:
         span = (high - low) or 1
@@ -102,3 +102,8 @@ def _finite(values: NDArray[Any]) -> NDArray[Any]:
 def _range(values: NDArray[Any]) -> tuple[float, float]:
     finite = _finite(values)
     return (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
+
+
+def _span(plane: Plane) -> str:
+    has_numbers = _finite(plane.values).size
+    return "{:.4g} to {:.4g}".format(*_range(plane.values)) if has_numbers else "no finite value"

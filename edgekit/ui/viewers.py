@@ -6,9 +6,8 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from edgekit.cases.workbench.planes import Buffer
+from edgekit.cases.workbench.planes import Buffer, sides
 from edgekit.evidence.sources import parse_shape
-from edgekit.evidence.tensors import read
 from edgekit.faults.storage import DTYPES, Storage
 from edgekit.report import InputError
 from edgekit.ui import controls
@@ -72,14 +71,9 @@ class TensorViewer:
     """The observed bytes, decoded as the controls say. They start at what `explain` found."""
 
     def __init__(self, explanation: Any) -> None:
-        given = explanation.sources
-        observed = read(given["observed"], dtype=given.get("dtype"))
-        self.received = Buffer.of(observed.values)
-        self.expected = Buffer.of(read(given["expected"]).real()) if "expected" in given else None
+        self.expected, self.received = sides(explanation.sources)
         self.restored = lru_cache(lambda: explanation.decoded)
-        shape = parse_shape(given.get("shape")) or self.received.shape
-        if self.expected and (explanation.storage or not observed.shaped):
-            shape = self.expected.shape
+        shape = (self.expected if self.expected and explanation.storage else self.received).shape
         self.found = explanation.storage or self.received.storage
         self.knobs = _decoding_knobs(self.found, shape)
         self.knobs["restored"] = controls.switch("undo every fault found", False)

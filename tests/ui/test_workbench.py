@@ -102,6 +102,28 @@ def test_a_model_with_an_input_and_an_output_is_replayed(bench):
     assert found(first) == ("replay", {"channel-order"})
 
 
+def test_of_two_raw_files_the_first_is_the_expected_one(bench):
+    picture = photograph(40, 48)
+    picture.tofile("a.bin")
+    (picture * 255).tofile("b.bin")
+    assert add(bench, "a.bin", "b.bin")[0].call.arguments == ["a.bin", "b.bin"]
+    assert bench.viewers[0].knobs["dtype"].value == "float32"
+
+
+def test_an_attribute_line_decodes_a_raw_dump_for_the_viewer_too(bench):
+    picture = photograph(40, 48)[None]
+    np.int8(np.round(picture * 255 - 128)).transpose(0, 2, 3, 1).tofile("a.bin")
+    line = "index=0, name=x, n_dims=4, dims=[1, 40, 48, 3], n_elems=5760, size=5760, fmt=NHWC, "
+    line += "type=INT8, qnt_type=AFFINE, zp=-128, scale=0.003922"
+    assert found(add(bench, "a.bin", line, saved("b.npy", picture))[0]) == ("explain", {"layout"})
+    assert "Largest difference 0.0001" in bench.viewers[0].panel.views[0].caption.value
+
+
+def test_a_log_of_outputs_is_audited_even_beside_code_that_mentions_failure(bench):
+    (result,) = add(bench, report_text("1_logcat") + 'LOGE("rknn_run fail! ret=%d", ret);')
+    assert found(result) == ("audit", {"lag"})
+
+
 def test_a_picture_can_be_the_expected_side(bench):
     pixels = np.uint8(photograph(40, 50).transpose(1, 2, 0) * 255)
     Image.fromarray(pixels).save("photo.PNG")

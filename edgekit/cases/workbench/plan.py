@@ -9,6 +9,7 @@ from typing import Any
 
 import edgekit
 from edgekit.cases.workbench.roles import Item, Role
+from edgekit.evidence.tensors import read
 from edgekit.report import InputError, Report
 
 
@@ -108,7 +109,7 @@ def _could_be_a_run(explanation: Report | None) -> bool:
     """A stack of frames looks like one tensor, in which a lag is a shift or a mystery."""
     if explanation is None or explanation.verdict == "clean":
         return False
-    expected = edgekit.load(explanation.sources["expected"]) if explanation.sources else None
+    expected = read(explanation.sources["expected"]).values
     in_time = {finding.kind for finding in explanation.findings} & {"shift", "stale-lines"}
-    is_stack = expected is not None and expected.ndim > 1 and len(expected) > 4
+    is_stack = expected.ndim > 1 and len(expected) > 4
     return is_stack and (explanation.verdict == "unexplained" or bool(in_time))

@@ -1,12 +1,16 @@
 """Read one plane of a tensor straight from its buffer, at a cost that does not grow with it."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edgekit.diagnose.explain.inputs import gather
+from edgekit.evidence.sources import parse_shape
+from edgekit.evidence.tensors import read
 from edgekit.faults.storage import Storage, channel_axis
 
 MOST_SAMPLES = 256
@@ -70,3 +74,16 @@ class Buffer:
             axis = self.storage.channel_axis(self.shape)
             index[axis], lane = divmod(index[axis], block)
         return sum((place * step for place, step in zip(index, steps, strict=True)), lane)
+
+
+def sides(given: Mapping[str, Any]) -> tuple[Buffer | None, Buffer]:
+    """The two tensors as `explain` read them from its arguments, before any decoding."""
+    shape, dtype = given.get("shape"), given.get("dtype")
+    observed = read(given["observed"], dtype=dtype, attributes=given.get("attributes"))
+    if "expected" not in given:
+        alone = Buffer.of(observed.real())
+        return None, Buffer(alone.raw, alone.storage, parse_shape(shape) or alone.shape)
+    read_in = gather(given["expected"], observed, shape, dtype)
+    device, expected = read_in.buffer, Buffer.of(read_in.expected)
+    storage = device.declared or Storage("uint8")
+    return expected, Buffer(device.raw, storage, device.shape or expected.shape)

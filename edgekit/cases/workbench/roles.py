@@ -7,7 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from edgekit.diagnose.check import kind_of
-from edgekit.diagnose.triage import looks_like_log
+from edgekit.diagnose.triage import looks_like_log, triage
 from edgekit.evidence.frame_log import read_log
 from edgekit.evidence.tensors import Tensor, read_all
 from edgekit.report import InputError
@@ -92,7 +92,7 @@ def _text_roles(text: str) -> list[Role]:
         outputs = read_log(text)[0]
     except InputError:
         outputs = None
-    if outputs is not None and len(outputs) > 2 and not is_log:
+    if outputs is not None and len(outputs) > 2 and triage(text).verdict != "fault":
         return [Role.FRAMES, Role.EXPECTED]
     # "Wrong output:" over a list of numbers is a label, not an error message.
     mostly_numbers = len(re.findall(r"\d\.\d+[,\s\]]", text)) > len(re.findall(r"\w{4,}:? ", text))
@@ -128,8 +128,11 @@ def assign(items: Sequence[Item]) -> None:
     if not firsts & {Role.EXPECTED, Role.OBSERVED}:
         senseless.add(Role.ATTRIBUTES)
     taken = {item.chosen for item in items}
-    # Those with a telling name have more roles listed, and choose first.
-    for item in sorted(items, key=lambda item: -len(item.could_be)):
+    # Those with a telling name list more roles, and choose first. Of two alike, the later is the
+    # device's.
+    observed = [item for item in items if item.could_be[0] == Role.OBSERVED]
+    in_turn = [*reversed(observed), *(item for item in items if item not in observed)]
+    for item in sorted(in_turn, key=lambda item: -len(item.could_be)):
         free = (
             r for r in item.could_be if r not in senseless and not (r in _ONE_ONLY and r in taken)
         )

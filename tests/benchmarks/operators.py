@@ -107,10 +107,12 @@ def sweep(runtime, chosen):
 
 def markdown(runtimes):
     lines = []
-    for runtime, entry in runtimes.items():
+    for runtime, entry in sorted(runtimes.items()):
         operators = sorted(entry["operators"].items())
         total = sum(map(Counter, entry["operators"].values()), Counter())
-        counts = ", ".join(f"{count:,} {kind}" for kind, count in total.most_common())
+        counts = ", ".join(
+            f"{count:,} {kind}" for kind, count in sorted(total.items(), key=lambda n: (-n[1], n))
+        )
         lines += ["", f"### {environments.DISTRIBUTIONS[runtime]} {entry['version']}", ""]
         lines.append(f"{total.total():,} cases of {len(operators)} operators: {counts}.")
         if set(total) != {"clean"}:

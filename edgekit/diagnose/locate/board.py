@@ -15,6 +15,7 @@ from edgekit.evidence.models import model_inputs
 from edgekit.report import Finding, InputError, brief
 
 _INPUT_ROUNDING = 0.05
+_FIT_ERROR = 0.1
 
 
 def dumps_for(graph: Graph, source: Any) -> Dumps:
@@ -60,7 +61,8 @@ def inspect(baseline: Baseline, dumps: Dumps, unknown: set[str]) -> Inquiry:
         changed = walk.changes_for(fault.nodes)
         values = baseline.with_changes(changed)
         fault.piece = graph.piece(fault.nodes, [fault.tensor], values, folded=True)
-        if sum(graph.nodes[index].op_type in WEIGHTED for index in fault.nodes) > 1:
+        is_fit = fault.tensor in decoder.fitted and gap(*fault.pair()).relative < _FIT_ERROR
+        if is_fit or sum(graph.nodes[index].op_type in WEIGHTED for index in fault.nodes) > 1:
             fault.certainty = "possible"
     reasons = [f"{dumps.label(name)} ({why})" for name, why in decoder.unreadable.items()]
     if reasons:

@@ -12,7 +12,7 @@ from edgekit.evidence.tensors import Tensor
 from edgekit.faults.storage import Storage
 from edgekit.report import InputError
 
-_LEAST_FITTED, _MOST_FITTED = 16, 65_536
+_MOST_FITTED = 65_536
 _EVIDENT, _CONVINCING = 0.9, 0.5
 _BY_WIDTH = {1: ("int8", "uint8"), 2: ("float16", "int16", "bfloat16"), 4: ("float32",)}
 
@@ -50,8 +50,6 @@ class Decoder:
             and values.dtype.kind in "iu"
             and values.shape == expected.shape
         ):
-            if values.size < _LEAST_FITTED:
-                return None
             self.fitted.add(name)
             values = _dequantised(values, expected)
         return np.asarray(conformed(values, expected), order="C")

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -52,11 +53,19 @@ def locate(
             inquiry = _on_runtime(graph, given, where, seconds)
         else:
             inquiry = _on_dumps(graph, given, dumps, seconds)
-        found = report(inquiry)
-        if folder:
-            found.notes.append(repro.save(folder, inquiry, where))
+        inquiry.faults.sort(key=lambda fault: (fault.failure is None, fault.node))
+        found = _reported(inquiry, folder, where)
     sources = {"model": model, "runtime": runtime, "dumps": dumps, "inputs": inputs}
     found.sources = {name: value for name, value in sources.items() if value is not None}
+    return found
+
+
+def _reported(inquiry: Inquiry, folder: Path | None, where: Environment | None) -> Location:
+    if folder is None:
+        return report(inquiry)
+    with meanwhile(partial(repro.save, folder, inquiry, where), "Trying repro.py") as saved:
+        found = report(inquiry)
+        found.notes.append(saved())
     return found
 
 

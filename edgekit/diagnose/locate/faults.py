@@ -1,7 +1,7 @@
 """A located fault: which node takes the blame, and the finding that says so."""
 
-import itertools
 import math
+import time
 from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ _UNLIKELY = frozenset(
     "Reshape Squeeze Unsqueeze".split()
 )
 _LEAST_EXPLAINED = 8
-_MOST_HYPOTHESES = 24
+_EXPLAIN_SECONDS = 0.5
 _HAPPENED = {
     "crash": "crashes {who} with {signal}",
     "hang": "hangs {who}",
@@ -100,7 +100,7 @@ def is_misled(walk: Walk, layer: Layer, wrong: set[str]) -> bool:
 
 def finding(graph: Graph, fault: Fault, target: str) -> Finding:
     evidence = graph.describe(fault.node)
-    subject = f"{evidence['op_type']} node {evidence['node']!r}"
+    subject = f"The {evidence['op_type']} node {evidence['node']!r}"
     if len(fault.nodes) > 1:
         evidence["nodes"] = [graph.describe(index)["node"] for index in fault.nodes]
     if failure := fault.failure:
@@ -142,10 +142,10 @@ def _causes(expected: Array, observed: Array) -> list[Finding]:
 
     if expected.dtype.kind != "f" or expected.size < _LEAST_EXPLAINED:
         return []
-    tries = itertools.count()
+    deadline = time.thread_time() + _EXPLAIN_SECONDS
 
     def limit(_: str) -> None:
-        if next(tries) > _MOST_HYPOTHESES:
+        if time.thread_time() > deadline:
             raise _NothingSimple
 
     # One node's mistake is a simple one; the full search for a stack of them takes seconds.

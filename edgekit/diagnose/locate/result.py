@@ -50,7 +50,6 @@ class Inquiry:
 
 def report(inquiry: Inquiry) -> Location:
     graph, layers = inquiry.baseline.graph, inquiry.layers()
-    inquiry.faults.sort(key=lambda fault: (fault.failure is None, fault.node))
     findings = inquiry.findings + [finding(graph, f, inquiry.target) for f in inquiry.faults]
     rows = _rows(inquiry, layers)
     unchecked = [row["node"] for row in rows if row["status"] == "unchecked"]
@@ -78,7 +77,9 @@ def _verdict(
 ) -> tuple[Verdict, str]:
     if findings:
         named = (found.evidence for found in findings if "node" in found.evidence)
-        places = list(dict.fromkeys(f"{node['op_type']} {node['node']!r}" for node in named))
+        places = list(
+            dict.fromkeys(f"the {node['op_type']} node {node['node']!r}" for node in named)
+        )
         place = f"at {brief(places, 4)[1:-1]}" if places else "before its first node"
         return "fault", f"On {inquiry.target}, the model goes wrong {place}."
     if inquiry.doubts:

@@ -32,8 +32,16 @@ def read_model(source: Any) -> onnx.ModelProto:
         name, model, folder = str(path), _parsed(_content(path), str(path)), path.parent
     if not (model.opset_import and model.graph.output):
         raise InputError(f"{name} is not an ONNX model: it has no opset or no output")
+    if any(isinstance(label, bytes) for label in _labels(model.graph)):
+        raise InputError(f"{name} is damaged: it has a name that is not UTF-8")
     _load_external_data(model, name, folder)
     return model
+
+
+def _labels(graph: onnx.GraphProto) -> Iterator[object]:
+    yield from (value.name for value in (*graph.input, *graph.output, *graph.initializer))
+    for node in graph.node:
+        yield from (node.name, node.op_type, *node.input, *node.output)
 
 
 def _model_file(source: Any) -> Path:

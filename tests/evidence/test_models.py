@@ -53,6 +53,11 @@ def test_what_is_no_model_is_refused(content):
         read_model(content)
 
 
+def test_a_name_that_is_no_text_is_refused():
+    with pytest.raises(InputError, match="not UTF-8"):
+        read_model(CONTENT.replace(b"node_c1", b"node_\xff1"))
+
+
 @given(st.integers(0, len(CONTENT)), st.binary(max_size=4))
 def test_a_damaged_model_is_read_or_refused(position, junk):
     try:

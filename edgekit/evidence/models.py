@@ -194,6 +194,8 @@ def _in_shape(
 def _in_type(values: NDArray[Any], dtype: np.dtype[Any], name: str) -> NDArray[Any]:
     if values.dtype.kind not in "fiub":
         raise InputError(f"input {name!r} holds {values.dtype}, not numbers")
+    if values.size and not np.isfinite(values).any():
+        raise InputError(f"input {name!r} holds nothing but NaN or infinity")
     with np.errstate(all="ignore"):
         converted = np.array(values, dtype, order="C")
     if dtype.kind != "f" and not np.array_equal(converted, values):

@@ -98,6 +98,7 @@ def test_given_inputs_take_the_models_shape_and_type(tmp_path):
     ("declared", "value", "message"),
     [
         ("float[1, 3, 4, 4]", np.ones((1, 4, 4, 3)), "the model takes"),
+        ("float[2]", np.full(2, np.nan), "nothing but NaN"),
         ("uint8[2]", np.array([1, 300]), "cannot hold"),
         ("float[99999, 99999]", None, "over"),
         ("string[2]", None, "number type"),

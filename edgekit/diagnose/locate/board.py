@@ -24,7 +24,7 @@ def dumps_for(graph: Graph, source: Any) -> Dumps:
     dumps = find_dumps(source, [*graph.inputs, *made], by_node)
     if not dumps.files.keys() - graph.inputs.keys():
         raise InputError(
-            f"no dump is named after a tensor of the model, such as {made[-1]!r}; "
+            f"no dump is named after a tensor of the model, such as {graph.outputs[0]!r}; "
             f"found {brief(dumps.unmatched, 3)}"
         )
     return dumps

@@ -30,10 +30,12 @@ _FIXES = {
     "crash": "Rewrite this node with other operators or attributes, or try another version.",
     "hang": "Rewrite this node, or raise the timeout if it is only slow.",
     "unsupported-op": "Replace this node, or end the model before it and do the rest in your code.",
-    "null-output": "Give the model fixed shapes and fold its constants, or replace this node. "
-    "In MNN, run subgraphs and content-dependent shapes through the Module API.",
-    "wrong-node": "Rewrite this node with other operators or attributes, or try another version "
-    "of the converter. On a board, keep it in higher precision or on the CPU to confirm.",
+    "null-output": "Give the model fixed shapes and fold its constants, or replace this node.",
+    "wrong-node": "Rewrite this node with other operators or attributes, or try another version.",
+}
+_ADVICE = {
+    ("null-output", "MNN"): " Subgraphs and content-dependent shapes need the Module API.",
+    ("wrong-node", "the board"): " To confirm, keep it in higher precision or on the CPU.",
 }
 
 
@@ -118,7 +120,9 @@ def finding(graph: Graph, fault: Fault, target: str) -> Finding:
     if len(fault.nodes) > 1:
         subject += f" (with {len(fault.nodes) - 1} more that cannot be told apart from it)"
     summary = f"{subject} {happened}".rstrip(".") + "."
-    return Finding(kind, fault.certainty, summary, evidence | fault.evidence, _FIXES[kind])
+    advice = (text for key, text in _ADVICE.items() if key[0] == kind and key[1] in target)
+    fix = _FIXES[kind] + "".join(advice)
+    return Finding(kind, fault.certainty, summary, evidence | fault.evidence, fix)
 
 
 def difference(expected: Array, observed: Array) -> tuple[str, dict[str, Any]]:
@@ -155,7 +159,7 @@ def _causes(expected: Array, observed: Array) -> list[Finding]:
 
 
 def _is_news(cause: Finding) -> bool:
-    return cause.certainty != "possible" and cause.kind not in (
+    return cause.certainty == "proven" and cause.kind not in (
         "byte-order",
         "dtype",
         "quantisation",

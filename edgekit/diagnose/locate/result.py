@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from edgekit.diagnose.locate.baseline import Baseline
 from edgekit.diagnose.locate.faults import Fault, finding
 from edgekit.diagnose.locate.gap import Array
@@ -86,6 +88,12 @@ def _verdict(
         return "unexplained", inquiry.doubts[0]
     if not inquiry.layers():
         return "unexplained", f"No tensor of {inquiry.target} could be compared."
+    outputs = [inquiry.baseline.values.get(name) for name in inquiry.baseline.graph.outputs]
+    if all(values is not None and values.size and np.isnan(values).all() for values in outputs):
+        return (
+            "unexplained",
+            "On these inputs the reference's output is all NaN; give other inputs.",
+        )
     share = "Every node" if checked == nodes else f"Each checked node ({checked:,} of {nodes:,})"
     return "clean", f"{share} is right on {inquiry.target}, within {inquiry.precision} rounding."
 

@@ -110,6 +110,11 @@ def test_random_outputs_are_never_called_clean_or_wrong():
     assert locate(model, "onnxruntime").verdict == "unexplained"
 
 
+def test_agreeing_on_nothing_but_nan_is_not_clean():
+    model = parsed("g (float[4] x) => (float[4] y) { y = Sqrt(x) }")
+    assert locate(model, "onnxruntime", inputs=-np.ones(4)).verdict == "unexplained"
+
+
 def test_a_cancelled_search_stops():
     def cancel(_):
         raise progress.Cancelled

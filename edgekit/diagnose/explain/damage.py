@@ -134,7 +134,10 @@ class Damage:
         gaps = np.flatnonzero(np.diff(before) > 64)
         copied = int(before[gaps[-1] + 1 if gaps.size else 0])
         last = wrong[: max(count // 8, 4)]
-        if (order.size - copied) * order.width > 256 and last.mean() > 0.3:
+        # A shift spoils the edge next to what it pushes out, too.
+        shifted = self.fit.placement.shifts or self.fit.placement.offset
+        shortest = max(256 / order.width, order.size / 16 if shifted else 0)
+        if order.size - copied > shortest and last.mean() > 0.3:
             self.findings = [finding for finding in self.findings if finding.kind != "truncated"]
             self._truncated(copied, order.size, "the rest hold something else", sure=False)
             self.left = self.left[left < min(copied, positions[count] + 1)]

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgekit import progress
 from edgekit.diagnose.explain.placement import Buffer, Placement, pair
 from edgekit.diagnose.explain.sample import (
     Array,
@@ -63,6 +64,7 @@ def neighbours(placement: Placement, spare: int) -> Iterator[Placement]:
 
 def aligned(sample: Sample, buffer: Buffer, placement: Placement) -> Iterator[Placement]:
     """`placement` with the shift at which a window of the two tensors correlates best."""
+    progress.pulse()
     placement = replace(placement, shifts=(), offset=0)
     box, axis = list(sample.shape), placement.channel_axis
     if _has_channels(placement):  # A few channels are enough, and leave room for long shifts.

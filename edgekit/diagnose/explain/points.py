@@ -31,7 +31,7 @@ class Points:
         x, y = activation.sides(self.pairs.expected, self.pairs.observed, self.axis)
         self._chosen = slice(None) if along is None else informative(x.ravel())
         self.x, self.y = self._pick(x), self._pick(y)
-        self._wrapped = placement.wrapped(self.pairs.places)
+        self.wrapped = self._pick(placement.wrapped(self.pairs.places))
         self.absent = np.False_ if self.pairs.absent is None else self._pick(self.pairs.absent)
         self.readings = 1 + (activation.missing and along is not None)
         """How many rounded values go into one `y`."""
@@ -100,7 +100,7 @@ class Points:
         low, high = self.activation.bounds
         expected = self._pick(self.pairs.expected)
         known = np.isfinite(self.x + self.y) & (expected > low) & (expected < high)
-        known &= ~self._pick(self._wrapped) & ((self.x != 0) | (self.readings == 1))
+        known &= ~self.wrapped & ((self.x != 0) | (self.readings == 1))
         return np.asarray(known & (self.y != self.plateaus[:, None]).all(0))
 
     @cached_property

@@ -110,8 +110,11 @@ class _Trial:
         saved = saved * max(0.0, 1 - self._freedom() / size) + _EXACT_NATS * (not self.curve.noise)
         penalty = self._complexity() + points.placement.complexity * (0.004 + min(5 / size, 0.15))
         uncounted = (wrong & self.telling & ~counted).sum() + 0.2 * self.clipped
-        if points.placement.margin and uncounted:  # More likely a shift that filled in behind it.
-            penalty += 0.05
+        spills = (
+            points.placement.offset and (wrong & points.wrapped).sum() > points.wrapped.sum() / 4
+        )
+        if spills or (points.placement.margin and uncounted):
+            penalty += 0.05  # More likely a shift along axes, which filled in behind itself.
         unmatched = int((wrong & (self.telling | counted) & ~points.absent).sum())
         evidence = min(saved * size, points.surprise(counted & ~wrong, self._freedom()))
         return Fit(
@@ -147,9 +150,8 @@ class _Trial:
         typical = min(self.spread, max(1.0, 30 * small))
         absolute = _ARITHMETIC * typical + 4e-7 * np.abs(curve.offset).max() + points.floor
         unrounded = (self.error <= absolute + relative * size)[self.counted]
-        regridded = unrounded.mean() < 0.7 and 0 < points.grid < 50 * median(
-            self.error[self.counted]
-        )
+        error = median(self.error[self.counted])
+        regridded = unrounded.mean() < 0.7 and error / 50 < points.grid < error * 50
         if not (points.integer or regridded):
             return replace(curve, relative=relative, absolute=float(absolute))
         fitted_on = min(unrounded.size, 2**15 / np.size(curve.gain))

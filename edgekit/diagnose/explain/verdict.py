@@ -93,7 +93,9 @@ def _without_information(sample: Sample, inputs: Inputs) -> Explanation | None:
         return None
     if not np.isfinite(flat[0]):
         findings = list(alone.invalid(flat))
-    elif np.abs(values - flat[0]).max() > 1e-3 * abs(flat[0]) + np.max(inputs.buffer.tolerance):
+    elif np.abs(values - flat[0]).max() > 1e-3 * abs(float(flat[0])) + np.max(
+        inputs.buffer.tolerance
+    ):
         findings = [alone.constant(float(flat[0]), "proven" if np.ptp(values) else "possible")]
     else:
         return None

@@ -53,13 +53,16 @@ def verify(sample: Sample, buffer: Buffer, fit: Fit, excuses: bool = True) -> Ou
             if curve.noise:
                 allowed += NOISE_REACH * curve.deviation(predicted)
             wrong = ~((error <= allowed) & (error < math.inf))
+            if not math.isfinite(largest):
+                both_nan = np.isnan(observed) & np.isnan(pairs.expected)
+                outcome.shared_nan += int(np.count_nonzero(both_nan))
+                wrong &= ~both_nan & (observed != predicted)
+                error[~np.isfinite(error)] = 0
+                largest = float(error.max())
             if wrong.any():
                 if excuses:
                     _excuse(outcome, wrong, pairs, predicted, buffer, fit)
                 _keep(outcome, tile, wrong, sample.shape)
-            if not math.isfinite(largest):
-                error[~np.isfinite(error)] = 0
-                largest = float(error.max())
         if largest:
             outcome.squared_error += float(np.einsum("i,i", error.ravel(), error.ravel()))
             outcome.largest_error = max(outcome.largest_error, largest)
@@ -81,8 +84,6 @@ def _excuse(
     if pairs.absent is not None:
         outcome.in_tail += excuse(pairs.absent)
     if not np.isfinite(observed).all():
-        outcome.shared_nan += excuse(np.isnan(observed) & np.isnan(pairs.expected))
-        excuse(observed == predicted)
         size = np.maximum(np.abs(predicted), np.abs(pairs.expected))
         size *= 1 + NOISE_REACH * (fit.curve.noise_share + fit.curve.noise / FP16_MAX)
         outcome.overflowed += excuse(~np.isfinite(observed) & (size > FP16_MAX))

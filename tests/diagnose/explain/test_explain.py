@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from PIL import Image
 
 from edgekit import explain
 from tests.diagnose.explain import packers
@@ -72,6 +73,8 @@ HEALTHY = {
     "Fortran order observed": (BATCH, np.asfortranarray(BATCH)),
     "self-described byte order": (BATCH, BATCH.astype(">f4")),
     "zeros": (0 * BATCH, 0 * BATCH),
+    "the lowest int8": (np.int8([-128, -128]), np.int8([-128, -128])),
+    "zeros and an infinity": (overwritten(0 * BATCH, 7, np.inf),) * 2,
     "scalar": (np.float32(2), 2.0),
     "booleans": (RELU > 0, RELU > 0),
     "shared infinity": (overwritten(BATCH, 3, -np.inf), overwritten(BATCH, 3, -np.inf)),
@@ -171,12 +174,6 @@ LOSSY = {
         (FEATURES, overwritten(FEATURES, slice(FEATURES.size // 4, None), 0)),
         (FEATURES, FEATURES.tobytes()[: FEATURES.size]),
     ],
-    "padding shift": [
-        (
-            FEATURES,
-            padded(np.pad(FEATURES, [(0, 0), (0, 0), (2, 0), (0, 0)])[:, :, :-2], 0, 0, 4, 0),
-        )
-    ],
     "stale-lines": [(FEATURES, overwritten(FEATURES, slice(1616, 1632), np.nan))],
 }
 
@@ -260,6 +257,20 @@ def test_a_partial_copy_before_a_transposition_is_not_taken_for_stale_lines():
     expected = random(1, 64, 9, 9)
     observed = overwritten(expected, slice(expected.size // 2, None), 0).transpose(NHWC)
     assert kinds(explain(expected, observed)) == {"truncated", "layout"}
+
+
+def test_a_filled_shift_is_not_taken_for_a_border_with_stale_lines():
+    shifted = np.pad(FEATURES, [(0, 0), (0, 0), (2, 0), (0, 0)])[:, :, :-2]
+    assert kinds(explain(FEATURES, padded(shifted, 0, 0, 4, 0))) == {"padding", "shift"}
+
+
+def test_a_smooth_map_resampled_off_centre_is_shifted_along_both_axes():
+    small = Image.fromarray(PHOTO[0, 0, 18:42, 23:47])
+    boxes = [(start, start, start + 20, start + 20) for start in (2, 2.4375)]
+    expected, observed = (np.asarray(small.resize((320, 320), Image.BILINEAR, b)) for b in boxes)
+    (finding,) = explain(expected, observed).findings
+    assert finding.certainty == "likely"
+    assert finding.evidence["shifts"] == pytest.approx((-7, -7), abs=2)
 
 
 def test_damage_that_the_sample_misses_is_still_found():

@@ -23,7 +23,7 @@ MOST_ROUNDS = 12
 _MOST_CONFIRMED = 20
 # Relative differences at the output: between the two runs, and from the reference.
 _MOVED, _MOVED_IN_INT8 = 1e-4, 0.3
-_DRIFT, _DRIFT_IF_MOVED, _DRIFT_IN_INT8 = 0.1, 0.01, 0.5
+_DRIFT, _DRIFT_IF_SUSPICIOUS, _DRIFT_IN_INT8 = 0.1, 0.01, 0.5
 
 
 class Search:
@@ -32,6 +32,7 @@ class Search:
         self.inquiry = Inquiry(self.baseline, target)
         quantised = any(node.op_type in QUANTISING for node in self.graph.nodes)
         self._is_rough = quantised or bench.where.runtime == "rknn"
+        self._has_dismissed = False
 
     def run(self, plain: Trial, marked: Arrays | None) -> Inquiry:
         """`plain` is the run of the unmodified model, and `marked` its inner tensors if it ran."""
@@ -88,13 +89,16 @@ class Search:
                 hidden.evidence["only_when_fused"] = True
                 faults = [hidden]
         inquiry.faults += faults
-        drift = _DRIFT_IN_INT8 if self._is_rough else _DRIFT_IF_MOVED if is_moved else _DRIFT
-        if not faults and error > drift:
+        if not faults and error > self._drift(is_moved or self._has_dismissed):
             inquiry.doubts.append(
                 f"The output is off by {error:.1%}, yet no node is wrong on its own inputs."
             )
         is_blocked = any(math.isinf(layer.local.peak) for layer in walk.layers.values())
         return [n for fault in faults for n in fault.nodes] if is_moved or is_blocked else []
+
+    def _drift(self, suspicious: bool) -> float:
+        """The relative error that rounding alone can add up to."""
+        return _DRIFT_IN_INT8 if self._is_rough else _DRIFT_IF_SUSPICIOUS if suspicious else _DRIFT
 
     def _confirmed(self, walk: Walk, plain: Trial) -> list[Fault]:
         if self._is_rough:
@@ -104,7 +108,9 @@ class Search:
             wrong = rounding.wrong_layers(walk)
         names = {layer.tensor for layer in wrong}
         misled = [layer for layer in wrong if is_misled(walk, layer, names)]
-        misreported = {name for layer in misled for name in self.graph.sources(layer.nodes)}
+        # Where the next layer is off too, less so, the fault may have been fused into it.
+        right = (each for each in misled if (each.accumulated or 0) < self._drift(suspicious=True))
+        misreported = {name for layer in right for name in self.graph.sources(layer.nodes)}
         faults = value_faults(walk, wrong)
         allowed = set(plain.piece.nodes) - {fault.node for fault in faults}
         confirmer = Confirmer(self.bench, walk, allowed, self._is_rough)
@@ -122,5 +128,6 @@ class Search:
 
     def _dismiss(self, faults: list[Fault], reason: str) -> None:
         if faults:
+            self._has_dismissed = True
             tensors = ", ".join(fault.tensor for fault in faults[:5])
             self.inquiry.notes.append(f"Marking outputs made {tensors} look wrong, but {reason}.")

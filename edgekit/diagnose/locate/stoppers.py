@@ -20,9 +20,13 @@ def stoppers(bench: Bench, plain: Trial, failure: Failure) -> Iterator[Fault]:
     def fails(trial: Trial) -> bool:
         return failure.is_like(trial.failure)
 
-    node, start = bench.first(plain, fails)
-    windows = bench.windows(graph.ends(node), set(nodes), {}, whole=False)
-    shown = next(filter(fails, map(bench.run, windows)), start)
+    alone = (bench.run(bench.piece([n], graph.ends(n))) for n in _accused(graph, nodes, failure))
+    if shown := next(filter(fails, alone), None):
+        node, start = shown.piece.nodes[0], plain
+    else:
+        node, start = bench.first(plain, fails)
+        windows = bench.windows(graph.ends(node), set(nodes), {}, whole=False)
+        shown = next(filter(fails, map(bench.run, windows)), start)
     needed = [node] if shown is start else graph.live(shown.piece.nodes)
     may_be_slow = failure.kind == "hang" and shown is start
     certainty: Certainty = "possible" if may_be_slow else "proven"
@@ -34,6 +38,18 @@ def stoppers(bench: Bench, plain: Trial, failure: Failure) -> Iterator[Fault]:
         for other in progress.track(alike, f"Trying each {graph.nodes[node].op_type}"):
             if fails(trial := bench.run(bench.piece([other], graph.ends(other)))):
                 yield Fault(other, [other], trial.piece, "proven", trial.failure)
+
+
+def _accused(graph: Graph, nodes: list[int], failure: Failure) -> list[int]:
+    """The node that the log names, if only one fits. Trying it is quicker than bisecting."""
+    words = set(failure.message.split())
+    refused = {name.rpartition(".")[2].lower() for name in failure.refused}
+    named = [
+        index
+        for index in graph.live(nodes)
+        if graph.nodes[index].op_type.lower() in refused or words.intersection(graph.writes[index])
+    ]
+    return named if len(named) == 1 else []
 
 
 def _are_alike(graph: Graph, first: int, second: int) -> bool:

@@ -9,7 +9,13 @@ import onnx
 import pytest
 
 from edgekit import InputError, locate, progress
-from tests.diagnose.locate.networks import buried, kernel, known_faults, parsed, small_network
+from tests.diagnose.locate.networks import (
+    buried,
+    kernel,
+    known_faults,
+    parsed,
+    small_network,
+)
 
 FAULTS = known_faults(8, 24)
 
@@ -171,6 +177,15 @@ def test_a_wrong_value_caused_by_marking_is_not_reported(python_with):
     report = locate(parsed(CHAIN), "onnxruntime", python=python)
     assert report.verdict == "clean"
     assert any("Marking outputs made b look wrong" in note for note in report.notes)
+
+
+def test_a_wrong_node_that_is_fused_into_the_next_is_still_named():
+    text = """net (float[1, 3, 40, 40] x) => (float[1, 4, 1, 1] y) {
+        a = Conv<pads=[1, 1, 1, 1]>(x, w1)  b = Relu(a)  c = Pad(b, pads)
+        d = Conv<pads=[1, 1, 1, 1]>(c, w2)  e = Tanh(d)  y = GlobalAveragePool(e) }"""
+    pads = np.array([0, 0, -2, 1, 0, 0, 1, -1])
+    model = parsed(text, w1=kernel(8, 3), w2=kernel(4, 8), pads=pads)
+    assert blamed(locate(model, "mnn")) == [("wrong-node", "node_c")]
 
 
 def test_a_fault_that_marking_hides_is_found(python_with):

@@ -69,7 +69,8 @@ def read_text(source: object) -> str:
         raise InputError(f"expected a path or text, not {type(source).__name__}")
     if "\0" in source[:64]:
         raise InputError(f"{path or 'the text'} is binary or UTF-16; save text as UTF-8")
-    return source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = source.removeprefix("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def parse_shape(shape: str | int | Sequence[int] | None) -> tuple[int, ...] | None:

@@ -160,7 +160,7 @@ def _from_text(source: str | File, dtype: str | None, table: bool = False) -> li
         raise InputError(
             f"the text is over {MOST_PASTED_CHARACTERS >> 20} MB; save it as .npy or raw"
         )
-    return read_paste(read_text(source), table=table, integers="int" in (dtype or ""))
+    return read_paste(read_text(source), table=table, dtype=dtype)
 
 
 def _file_and_name(source: str) -> tuple[str, str | None]:

@@ -21,11 +21,16 @@ def pastes(values):
 
 def run(folder):
     values = np.random.default_rng(0).normal(size=1_000_000).astype("f4")
-    for count in (1_000, 1_000_000):
-        column = "\n".join(f"{value:f}" for value in values[:count])
-        peer = call(lambda text=column: np.loadtxt(io.StringIO(text)))
-        cost = call(lambda text=column: edgekit.load(text))
-        yield Row(f"load: {count:,} numbers, one a line", cost, "numpy.loadtxt", peer)
+    for count, width in ((1_000, 1), (1_000_000, 1), (1_000_000, 100)):
+        path = folder / "table.txt"
+        np.savetxt(path, values[:count].reshape(-1, width), "%f")
+        what, text = f"load: {count:,} numbers, {width} a line", path.read_text()
+        peer = call(lambda text=text: np.loadtxt(io.StringIO(text)))
+        cost = call(lambda text=text: edgekit.load(text))
+        yield Row(f"{what}, pasted", cost, "numpy.loadtxt", peer)
+        peer = call(lambda path=path: np.loadtxt(path))
+        cost = call(lambda path=path: edgekit.load(path))
+        yield Row(f"{what}, in a file", cost, "numpy.loadtxt", peer)
     for form, text in pastes(values):
         assert edgekit.load(text).size == values.size
         yield Row(f"load: 1,000,000 numbers, {form}", call(lambda text=text: edgekit.load(text)))

@@ -64,6 +64,14 @@ def test_decimal_bytes_are_not_hex():
     assert load("1000000 20 41\n1000001 30 51").tolist() == [[1000000, 20, 41], [1000001, 30, 51]]
 
 
+@pytest.mark.parametrize("dtype", [None, "uint8"])
+def test_digits_with_leading_zeros_may_be_either(dtype):
+    with pytest.raises(InputError, match="hex or decimal"):
+        load("01 05 12", dtype=dtype)
+    assert load("hex: 01 05 12", dtype="uint8").tolist() == [1, 5, 18]
+    assert load("00 00 80 40", dtype="float32").tolist() == [4]
+
+
 def test_star_repeats_a_row():
     text = f"{canonical(0, bytes(16))}\n*\n{canonical(48, b'ab')}\n00000032"
     assert load(text, dtype="uint8").tobytes() == bytes(48) + b"ab"

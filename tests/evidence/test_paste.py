@@ -112,6 +112,13 @@ READ = {
         "shape(2.4)\n[[1.5 ... 2.5]\n[3.5 ... 4.5]]",
         [[1.5, NAN, NAN, 2.5], [3.5, NAN, NAN, 4.5]],
     ),
+    "pandas series": ("0    0.50\n1   -1.25\n2    3.00\ndtype: float64", ROW),
+    "named index": ("index value\n0 0.5\n1 -1.25\n2 3", ROW),
+    "long index": ("".join(f"{n} {n / 2:g}\n" for n in range(16)), np.arange(16) / 2),
+    "first column made a fraction": ("0.0 0.5\n1 0.5\n2 0.5", [[0, 0.5], [1, 0.5], [2, 0.5]]),
+    "two named integer columns": ("a,b\n10,20\n30,40", [[10, 20], [30, 40]]),
+    "integers above fractions": ("20,21\n0.5,0.25", [[20, 21], [0.5, 0.25]]),
+    "indices that start again": ("out[0]=1\nout[1]=2\nout[0]=3\nout[1]=4", [1, 2, 3, 4]),
     "hex words": ("0x3f000000 0xbf**a0**0000 0x40400000", ROW),
 }
 
@@ -120,10 +127,10 @@ REFUSED = {
     "two tensors": ("expected: 0.5 0.25\nobserved: 0.5 0.75", "2 tensors"),
     "interleaved": ("in=0\nout=0.5\nin=1\nout=0.25", "2 tensors"),
     "word in a column": ("0.5\noops\n0.25\n0.75", "2 tensors"),
-    "missing first value": ("N/A\n0.25\n0.75", "no number"),
-    "word in a row": ("0.5 0.25 abc 0.75", "no number"),
-    "word in a labelled row": ("out: 0.5 0.25 0.125 0.x5 0.75", "no number"),
-    "broken number": ("0.x5\n0.25\n0.75", "no number"),
+    "missing first value": ("N/A\n0.25\n0.75", "not a number"),
+    "word in a row": ("0.5 0.25 abc 0.75", "not a number"),
+    "word in a labelled row": ("out: 0.5 0.25 0.125 0.x5 0.75", "not a number"),
+    "broken number": ("0.x5\n0.25\n0.75", "not a number"),
     "fused numbers": ("0.5 0.250.75 0.125", "not a number"),
     "fused in brackets": ("[0.5 0.250.75 0.125]", "not a number"),
     "empty field": ("0.5,,0.25\n1.5,2.5,3.5", "empty field"),
@@ -145,6 +152,14 @@ REFUSED = {
     "quoted thousands": ('"1,300.5","2,300.5"', "thousands"),
     "count or value": ("3\n0.5\n-1.25\n3.0", "header"),
     "labelled decimal commas": ("out: 0,5 1,25", "decimal commas"),
+    "index or class": ("0 0.5 0.25\n1 0.5 0.75\n2 0.5 1", "an index"),
+    "index or named class": ("class,score\n0,0.5\n1,0.25", "an index"),
+    "labelled fraction beside a row": ("score: 0.9\nbox: 1 2 3 4", "2 tensors"),
+    "pairs without colons": ("expected 0.5 got 0.25\nexpected 0.1 got 0.2", "2 tensors"),
+    "unsorted lines": ("out[0]=0.5\nout[2]=0.1\nout[1]=0.2\nout[3]=0.4", "unsorted"),
+    "lost line under two indices": ("outputs 0 0:0.5\noutputs 0 2:0.25", "missing"),
+    "one decimal after a comma": ("wert\n0,5\n1,5\n2,7", "one number or two"),
+    "blank for thousands": ("1 234,5;2,5\n3,5;4,5", "thousands"),
     "deep": ("[" * 99 + "1" + "]" * 99, "nested"),
 }
 
@@ -208,6 +223,40 @@ def test_count_in_a_hand_made_elision_is_not_data():
 def test_elided_print_refuses_a_shape_that_it_cannot_have():
     with pytest.raises(InputError, match="cannot be"):
         load(str(np.ones((2, 2000))), shape=(4, 1000))
+
+
+@pytest.mark.parametrize("width", [1, 7, 9000])
+@pytest.mark.parametrize("form", ["%f", "%g", "%.18e", "%d"])
+@pytest.mark.parametrize("separator", [" ", ",", "\t", ";"])
+def test_long_table_reads_as_numpy_reads_it(width, form, separator):
+    values = np.random.default_rng(0).normal(0, 50, (9000 // width, width))
+    body = "".join(separator.join(form % v for v in row) + "\n" for row in values)
+    tensor = read("a title\n" + body)
+    np.testing.assert_array_equal(tensor.values, np.loadtxt(body.splitlines(), delimiter=separator))
+    if form != "%d":
+        assert np.all(abs(tensor.values - values.squeeze()) <= tensor.tolerance * 1.001)
+        assert np.max(tensor.tolerance) < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("0.5\n" * 3000 + "0.5,0.25\n0.5", "has 2 values"),
+        ("0.5 0.25\n" * 3000 + "0.5\n0.5 0.25", "has 1 values"),
+        ("0.5\n" * 3000 + "oops\n0.5", "2 tensors"),
+        ("3000\n" + "0.5\n" * 3000, "header"),
+    ],
+    ids=["long row", "short row", "word", "count"],
+)
+def test_damage_far_down_a_long_table_is_refused(text, cause):
+    with pytest.raises(InputError, match=cause):
+        load(text)
+
+
+def test_the_end_of_a_long_table_counts_too():
+    assert np.max(read("0.5\n" * 3000 + "0.123456").tolerance) < 1e-6
+    assert load("1\n" * 3000 + "0.5")[-1] == 0.5
+    assert load(("0.5 0.25\n" * 1000 + "\n") * 3).shape == (3, 1000, 2)
 
 
 shapes = arrays.array_shapes(max_dims=4, max_side=5)

@@ -31,6 +31,7 @@ _RESPELLINGS = [
     (":", r"\d\d:\d\d:\d\d(?:\.\d+)?", ""),
     ("(ACTUAL)", r"(?m)^.*\(ACTUAL\).*", ""),
     ("shape(", r"shape\((\d+)\.(\d+)\)", r"shape(\1, \2)"),
+    ("dtype: ", r"(?s)\A(?=\s*0 .*dtype: \w+\s*\Z)", "index\n"),  # A pandas Series.
     ("n_elems", r"(?m)^.*n_elems.*", "RKNN attributes"),
     ("] ", r"(?m)^\[ *\d+\.\d{6}\] (?=[A-Za-z])", ""),
 ]
@@ -49,8 +50,11 @@ _REFUSALS = [
 _LINE_NUMBER = re.compile(r" *(\d{1,9})\.(?: +|$)")
 _COMMA_NUMBER = r"[-+]?\d++(?:,\d++)?+(?:[eE][-+]?\d++)?+"
 _COMMA_ROW = re.compile(rf"(?m)^[ \t]*+(?:{_COMMA_NUMBER}(?:[; \t]++|$))++$")
-_COMMA_SEPARATED = re.compile(r"(?m)^[-+]?\d++,(?:\d*+[.,]|-)")
-_THOUSANDS = re.compile(r"(?m)(?:^|[;\t])(-?\d{1,3}(?:(?:,\d{3})+\.|(?:\.\d{3})+,)\d+)(?=[;\t]|$)")
+# Three fields, a decimal point, a minus after a comma, or a row of two column names.
+_COMMA_SEPARATED = re.compile(r"(?m)^(?:[-+]?\d++(?:,\d*+[.,]|,-|\.\d++,)|(?!\d)\w*+,\w++$)")
+_THOUSANDS = re.compile(
+    r"(?m)(?:^|[;\t])(-?\d{1,3}(?:(?:,\d{3})+\.|(?:[. ]\d{3})+,)\d+)(?=[;\t]|$)"
+)
 
 
 def clean(text: str) -> str:
@@ -109,7 +113,7 @@ def with_decimal_points(text: str, integers: bool) -> str:
         return text
     if re.search(r"\d[; \t]+[-+\d]", rows) or re.search(r",0\d", rows):
         return _COMMA_ROW.sub(lambda row: row[0].replace(",", "."), text)
-    if doubtful := re.search(r"\d+,\d\d+", rows):
+    if doubtful := re.search(r"\d+,(?:\d\d+|[2-9])", rows):
         advice = "Use decimal points, or give an integer dtype"
         raise InputError(f"is {doubtful[0][:30]!r} one number or two? {advice}")
     return text

@@ -33,8 +33,8 @@ class _Row(NamedTuple):
     repeated: bool = False
 
 
-def read_hex(text: str) -> Tensor | None:
-    """The dumped bytes, or None if `text` is not a hex dump."""
+def read_hex(text: str, floats: bool) -> Tensor | None:
+    """The dumped bytes, or None if `text` is no hex dump. `floats` is the user's word on that."""
     head = text[:_LOOK_AHEAD]
     if not _HEX_ONLY.search(head) or _FRACTIONS.search(head):
         return None
@@ -45,10 +45,10 @@ def read_hex(text: str) -> Tensor | None:
             if _HEX_ONLY.search(f"{address} {words}"):
                 return _tensor(_addressed(text), 0)
             break
-    return _bare(text)
+    return _bare(text, floats)
 
 
-def _bare(text: str) -> Tensor | None:
+def _bare(text: str, floats: bool) -> Tensor | None:
     rows = _BARE.findall(text)
     printed = " ".join(words for _, words in rows)
     digits = _digits(printed)
@@ -63,6 +63,9 @@ def _bare(text: str) -> Tensor | None:
         raise InputError("the hex values have different labels; give one tensor at a time")
     if len(rows) < len(re.findall(r"(?im)^\W*(?:0x)?[\da-f]{2,}\W+\w+\W+\w", text)):
         raise InputError("a row of the hex dump has something that is no hex word")
+    if "".join(digits).isdigit() and not (floats or re.search("(?i)hex|0x", text)):
+        advice = "Put 'hex:' before it, or drop the leading zeros"
+        raise InputError(f"is {' '.join(digits[:4])!r} hex or decimal? {advice}")
     return _tensor(_little_endian(digits), len(digits[0]) // 2 if len(digits[0]) > 2 else 0)
 
 

@@ -15,7 +15,7 @@ _LENGTHS = r"(\d++(?:[ ,x*]++\d++){1,7})"
 _SHAPE = re.compile(rf"(?:{SHAPE_WORD}[ :=(\[]++|\w\[(?=\d+,)){_LENGTHS}[ ,)\]:]*$")
 _RULE = re.compile(r"\s*(?:[-=_*|:]\s*){3,}|(?i:\W*(?:data\W+)?batch\W*\d+\W*)")
 _ENDED = re.compile(r"[ \t,;|]*+(?:$|[^\x00-\x7f]|[()\]}])")
-_NEXT_LABEL = re.compile(r"[ \t,;|]++[\w\[][\w\[\] ]{0,40}[:=]")
+_NEXT_LABEL = re.compile(r"[ \t,;|]++(?:[\w\[][\w\[\] ]{0,40}[:=]|[A-Za-z]{1,20} -?\d++\.\d)")
 _DECIMAL_COMMAS = re.compile(r"-?\d(?:,\d{4,}|\d*+,\d++(?:[ ;\t]++-?\d++,\d++)++)")
 _INDEX_END = re.compile(r"[\])] *[:=]")
 _SHORT_LABEL = re.compile(r"(?:[\w\[\](),.]{1,40}+ ?){1,4}+ *(?:[:=]|->)?")
@@ -53,7 +53,7 @@ def parts_of(line: str) -> list[Part]:
             label = run.end()
     whole = len(parts) == 1 and not (parts[0].key or line[label:].strip(" \t,;|"))
     if ARRAY not in line and not whole and _is_damaged(line):
-        return [Part("damaged", key="has something that is no number")]
+        return [Part("damaged", key="has something that is not a number")]
     return parts or [Part("prose", 0, len(line), key=_masked(line[:200]))]
 
 
@@ -84,9 +84,9 @@ def _is_data(run: re.Match[str], before: str) -> bool:
         return ended or count > 1
     if count > 2 or (fractional and count > 1):
         return True
+    ended = ended or bool(_NEXT_LABEL.match(run.string, run.end()))
     if run[0] == GAP or not label.endswith((":", "=", "->", "]")):
         return fractional and ended and bool(_SHORT_LABEL.fullmatch(label))
-    ended = ended or bool(_NEXT_LABEL.match(run.string, run.end()))
     return ended and (fractional or bool(_SHORT_LABEL.fullmatch(label)))
 
 

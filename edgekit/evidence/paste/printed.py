@@ -19,7 +19,7 @@ ARRAY = "\ue000"
 """Stands in the text for a bracketed array that has been taken out."""
 NUMBER = r"[-+]?+(?:(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+|(?i:nan|inf(?:inity)?+))"
 
-_SAMPLE = 4096
+_SAMPLE = 1024
 _CONTENT = r"(?:[-+\d.,;\s\[\](){}]++|(?<=[\d.])[eE](?=[-+\d])|(?i:nan|inf(?:inity)?+)\b)*+"
 _OPENING = re.compile(
     r"""[\[({]
@@ -46,7 +46,7 @@ class Printed:
 
     def tensor(self) -> Tensor:
         values = _values(self.words)
-        tolerance = _tolerance(self.words, values)
+        tolerance = half_last_digit(_sample(self.words, values), values)
         lengths = tuple(axis if isinstance(axis, int) else sum(axis) + 1 for axis in self.axes)
         tensor = Tensor(values, tolerance=tolerance, is_printed=True)
         if lengths == self.axes:
@@ -84,16 +84,21 @@ def _values(words: list[str]) -> NDArray[Any]:
     raise InputError(f"{bad[:40]!r} is not a number")
 
 
-def _tolerance(words: list[str], values: NDArray[Any]) -> float | NDArray[Any]:
-    """Half of the last digit. Printers drop trailing zeros, so the longest word sets the format."""
+def _sample(words: list[str], values: NDArray[Any]) -> list[str]:
+    """Words that show the format. Most of a tensor may be zeros, which do not."""
     telling = np.flatnonzero(np.isfinite(values) & (values != 0))
+    if not len(telling):
+        return words[:_SAMPLE]
+    largest = telling[np.abs(values[telling]).argmax()]
+    return [words[i] for i in (largest, *telling[:: len(telling) // _SAMPLE + 1])]
+
+
+def half_last_digit(sample: list[str], values: NDArray[Any]) -> float | NDArray[Any]:
+    """Printers drop trailing zeros, so the longest word in the sample sets the format."""
     if values.dtype.kind != "f":
         return 0.0
-    sample = [words[i] for i in telling[:: len(telling) // _SAMPLE + 1]]
-    if len(telling):
-        sample.append(words[telling[np.abs(values[telling]).argmax()]])
     places, digits, fixed = [], 1, set()
-    for word in sample or words[:_SAMPLE]:
+    for word in [word for word in sample if 0 < abs(float(word)) < np.inf] or sample:
         mantissa, _, exponent = word.lower().lstrip("+-").partition("e")
         decimals = len(mantissa.partition(".")[2])
         if decimals or exponent:

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, pairwise
 
 from edgekit.evidence.paste.printed import GAP, Printed, axis_of, split, without_gaps
 from edgekit.evidence.tensor import Axis
@@ -14,6 +14,9 @@ from edgekit.report import InputError
 
 _WRAPPED_WIDTH = 6
 """Rows of at least this many values may differ in length because a terminal wrapped them."""
+_LONG_COUNT = 16
+"""A first column that counts this far beside fractions is an index, not data."""
+_INDEX_NAME = re.compile(r"(?i)\s*(?:[,;]|(?:index|idx|i)\b)")
 
 
 @dataclass
@@ -23,15 +26,12 @@ class Rows:
     rules: set[int] = field(default_factory=set)
     """How many rows come before each line of dashes."""
     heading: str = ""
-    first_label: str = ""
-    last_label: str = ""
+    labels: list[str] = field(default_factory=list)
     labelled: bool = False
     bracketed: bool = False
 
     def add(self, row: str, label: str) -> None:
-        if not self.rows:
-            self.first_label = label
-        self.last_label = label
+        self.labels.append(label)
         self.rows.append(row)
 
     def divide(self, ruled: bool) -> None:
@@ -71,28 +71,37 @@ class Rows:
             raise InputError(f"is the first {words[0]} a header? Delete it, or add .0 to it")
 
     def _check_indices(self) -> None:
-        first, last = (re.findall(r"\d{1,18}", s) for s in (self.first_label, self.last_label))
-        if len(first) == len(last) == 1:
-            span = int(last[0]) - int(first[0]) + 1
-            if span < 1 or len(self.rows) % span:
-                ends = f"{self.first_label.strip()!r} to {self.last_label.strip()!r}"
-                raise InputError(f"{len(self.rows):,} values run from {ends}; some are missing")
+        """Labels that end in a number must count up, though they may start again."""
+        endings = re.findall(r"(?m)(?<!\d)(\d{1,18}+)[^\w\n]*+$", "\n".join(self.labels))
+        indices = list(map(int, endings)) if len(endings) == len(self.rows) else []
+        lowest = min(indices, default=0)
+        for before, index in pairwise(indices):
+            if index not in (before + 1, lowest):
+                raise InputError(f"index {index} follows {before}: values are missing or unsorted")
 
     def _without_headers(self, rows: list[list[str]], table: bool) -> list[list[str]]:
         """Drop the column numbers and the row index that pandas or a loop prints."""
         head, second = rows[:2]
-        indexed = bool(re.match(r"(?i)\s*(?:[,;]|(?:index|idx|i)\b)", self.heading))
+        indexed = bool(_INDEX_NAME.match(self.heading))
         if head == _counting(0, len(head)):
             if len(second) == len(head) + 1:
                 rows, indexed = rows[1:], True
             elif table and len(head) == len(second) and _fractional(chain.from_iterable(rows[1:])):
                 rows = rows[1:]
-        if [row[0] for row in rows] not in (_counting(0, len(rows)), _counting(1, len(rows))):
+        firsts, rest = [row[0] for row in rows], [row[1:] for row in rows]
+        if firsts not in (_counting(0, len(rows)), _counting(1, len(rows))) or not all(rest):
             return rows
-        rest = [row[1:] for row in rows]
-        evident = len(rows) > 2 or self.labelled or self.heading
-        indexed |= bool(evident) and _fractional(chain.from_iterable(rest))
-        return rest if indexed and all(rest) else rows
+        if indexed:
+            return rest
+        if not any("." in word for row in rest for word in row):
+            return rows
+        one_unnamed = self.heading.startswith(" ") and len(split(self.heading)) == len(rest[0])
+        if self.labelled or one_unnamed or len(rows) >= _LONG_COUNT:
+            return rest
+        if len(rows) > 2 or self.heading:
+            advice = "If so, put a line 'index' above it; if not, add .0 to its first value"
+            raise InputError(f"is the first column an index? {advice}")
+        return rows
 
     def _grid(self, rows: list[list[str]], size: int, table: bool) -> tuple[Printed, bool]:
         words = list(chain.from_iterable(rows))

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from edgekit.evidence.paste.cleaning import clean, respell, with_decimal_points
 from edgekit.evidence.paste.hexdump import read_hex
 from edgekit.evidence.paste.lines import SHAPE_WORD, Part, parts_of
+from edgekit.evidence.paste.plain import read_plain
 from edgekit.evidence.paste.printed import GAP, Printed, take_arrays
 from edgekit.evidence.paste.rows import Rows
 from edgekit.evidence.tensor import MOST_ELIDED_VALUES, Tensor, aligned
@@ -20,9 +21,8 @@ from edgekit.report import InputError
 MOST_TENSORS = 10_000
 _BOOKKEEPING = re.compile(
     r"(?i)(?:^|[\W_])(?:ret|status|err(?:or)?|time|cost|elapsed|fps|ms|size|count|num|version"
-    r"|i|id|idx|index|frame|scale|zp|min|max|mean|std|sum)$"
+    r"|i|id|idx|index|frame|scale|zp|min|max|mean|std|sum|thresh\w*|difference\b.*)$"
 )
-_PLAIN = b"0123456789.eE+-, \t\n"
 _DIGITS_ALIKE = str.maketrans("123456789", "000000000")
 
 
@@ -38,14 +38,18 @@ class _Series:
     """Labelled single values, which are often settings and return codes."""
 
 
-def read_paste(text: str, *, table: bool = False, integers: bool = False) -> list[Tensor]:
+def read_paste(text: str, *, table: bool = False, dtype: str | None = None) -> list[Tensor]:
     """Every tensor in `text`, in order. In a `table`, rows must be of one length."""
+    careful = functools.partial(_read, table=table, dtype=dtype or "")
+    plain = read_plain(text, careful)
+    return [plain] if plain else careful(text)
+
+
+def _read(text: str, table: bool, dtype: str) -> list[Tensor]:
     text = clean(text)
-    if dumped := read_hex(text):
+    if dumped := read_hex(text, floats="float" in dtype):
         return [dumped]
-    text = with_decimal_points(respell(text), integers).strip("\n")
-    if _is_plain(text):
-        return list(_tensors(_Series("", rows=Rows(text.split("\n"))), table))
+    text = with_decimal_points(respell(text), integers="int" in dtype).strip("\n")
     text, arrays = take_arrays(text)
     found = _Scanner(arrays).scan(text)
     telling = [series for series in found if not _is_setting(series)]
@@ -61,17 +65,11 @@ def _is_one_of(shapes: set[tuple[int, ...]], tensor: Tensor) -> bool:
     return values.dtype.kind == "i" and values.size <= 8 and tuple(values.ravel()) in shapes
 
 
-def _is_plain(text: str) -> bool:
-    """Whether `text` is full rows of numbers and nothing else, so that no line needs a look."""
-    if not re.match(r" *-?\d", text) or text.encode(errors="replace").translate(None, _PLAIN):
-        return False
-    squeezed = text.replace(" ", "").replace("\t", "") + "\n"
-    return not any(odd in squeezed for odd in ("\n\n", ",,", "\n,", "--", ".."))
-
-
 def _is_setting(series: _Series) -> bool:
-    lone = len(series.rows.rows) == 1
-    return series.scalars and (lone or bool(_BOOKKEEPING.search(series.name)))
+    """As in "w=640" or "time: 0.5". Any other labelled fraction may be the user's data."""
+    rows = series.rows.rows
+    lone_integer = len(rows) == 1 and rows[0].lstrip("-").isdigit()
+    return series.scalars and (lone_integer or bool(_BOOKKEEPING.search(series.name)))
 
 
 def _continues(series: _Series, part: Part, row: str) -> bool:

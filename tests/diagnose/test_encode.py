@@ -59,6 +59,21 @@ def test_clipping_saturates_and_is_counted():
     assert encode([1e5, 1.0], dtype="fp16").findings[0].kind == "fp16-overflow"
 
 
+def test_nan_and_a_mean_in_other_units_are_not_clean():
+    assert encode([np.nan, 1.0]).findings[0].kind == "non-finite"
+    assert encode(PIXELS, mean=0.45, std=0.22).findings[0].kind == "normalisation"
+    assert encode(PIXELS / 255, mean=0.45, std=0.22).verdict == "clean"
+
+
+def test_a_large_picture_is_encoded_as_a_whole():
+    pixels = RANDOM.integers(0, 256, (300, 500, 3), np.uint8)
+    real = ((pixels - np.float32([100, 110, 120])) / 2).transpose(2, 0, 1)[::-1]
+    options = {"layout": "NCHW", "channel_order": "BGR", "mean": "100,110,120", "std": 2}
+    report = encode(pixels, dtype="int8", scale=0.5, **options)
+    assert report.data == (real * 2).clip(-128, 127).astype("i1").tobytes()
+    assert report.facts["clipped"] == np.count_nonzero(real * 2 > 127)
+
+
 def test_image_options(photograph):
     assert encode(photograph).data == PIXELS.tobytes()
     assert encode(photograph, layout="chw", channel_order="bgr").data == PLANES[::-1].tobytes()
@@ -132,6 +147,8 @@ def test_existing_file_is_kept(tmp_path):
         (PIXELS, {"dtype": "int8", "zero_point": "x"}, "finite number"),
         (PIXELS, {"layout": "WHC"}, "the layout is"),
         (PIXELS, {"layout": "NC1HWC2"}, "needs a block"),
+        (PIXELS, {"layout": "NCHW", "block": 4}, "no other does"),
+        (PIXELS, {"out": "-"}, "name a file"),
         (PIXELS, {"row_stride": 5}, "holds 15"),
         (PIXELS, {"row_stride": 10**12}, "limit"),
         (PIXELS, {"mean": [1, 2]}, "2 means"),

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgekit.faults.storage import INTEGERS, Storage
-from edgekit.progress import pulse
 from edgekit.report import Finding, InputError
 
 _FEWEST_STEPS = 16
@@ -26,35 +26,63 @@ def limits(storage: Storage) -> tuple[float, float]:
     return (low - storage.zero_point) * storage.scale, (high - storage.zero_point) * storage.scale
 
 
-def measure(values: NDArray[Any], storage: Storage) -> tuple[dict[str, Any], list[Finding]]:
-    """Facts about the round trip, and a finding if it does more than round."""
-    low, high = float(values.min()), float(values.max())
-    integer = storage.dtype in INTEGERS
-    if integer and not math.isfinite(high - low):
-        raise InputError(f"the tensor has NaN or infinity, which {storage.dtype} cannot hold")
-    clipped, worst = _round_trip(values, storage)
-    facts = {
-        "clipped": clipped,
-        "max_error": worst,
-        "range": [low, high],
-        "limits": limits(storage),
-    }
-    held = "{:.4g}..{:.4g}".format(*limits(storage))
-    if clipped:
-        kind = "fp16-overflow" if storage.dtype == "float16" else "saturation"
-        fate = "clipped" if integer else "made infinite"
-        cause = f"{clipped:,} of {values.size:,} values lie outside {held} and are {fate}."
-    elif integer and worst > (high - low or abs(high)) / (2 * _FEWEST_STEPS):
-        kind = "quantisation"
-        cause = f"The values span {low:.4g}..{high:.4g}, but one step is {storage.scale:.4g}."
-    else:
-        return facts, []
-    fix = "Use float32, or scale the values down."
-    if integer:
-        factor, zero_point = fitting(low, high, storage.dtype)
-        fix = f"Check the preprocessing, or use quant_factor={factor:.7g}, zero_point={zero_point}."
-    evidence = {"scale": storage.scale, "zero_point": storage.zero_point, **facts}
-    return facts, [Finding(kind, "proven", cause, evidence, fix)]
+@dataclass
+class Loss:
+    """What `storage` does to a tensor, added up part by part."""
+
+    storage: Storage
+    count: int = 0
+    clipped: int = 0
+    nans: int = 0
+    worst: float = 0.0
+    low: float = math.inf
+    high: float = -math.inf
+
+    def add(self, values: NDArray[Any], codes: NDArray[Any]) -> None:
+        storage, back = self.storage, self.storage.decode(codes)
+        low, high = float(values.min()), float(values.max())
+        self.count += values.size
+        self.low, self.high = min(self.low, low), max(self.high, high)
+        if storage.dtype not in INTEGERS:
+            self.nans += int(np.count_nonzero(np.isnan(values)))
+            self.clipped += int(np.count_nonzero(np.isinf(back) & np.isfinite(values)))
+        elif not math.isfinite(high - low):
+            raise InputError(f"the tensor has NaN or infinity, which {storage.dtype} cannot hold")
+        else:
+            lowest, highest = np.add(limits(storage), np.array([-0.501, 0.501]) * storage.scale)
+            if low < lowest or high > highest:
+                self.clipped += int(np.count_nonzero((values < lowest) | (values > highest)))
+        with np.errstate(invalid="ignore"):
+            error = np.subtract(values, back, dtype=np.result_type(values, back, np.float32))
+        self.worst = max(self.worst, float(np.fmax.reduce(np.abs(error), None, initial=0)))
+
+    def facts(self) -> dict[str, Any]:
+        extent = {"range": [self.low, self.high], "limits": limits(self.storage)}
+        return {"clipped": self.clipped, "max_error": self.worst, **extent}
+
+    def findings(self) -> list[Finding]:
+        """One, if the round trip does more than round."""
+        storage, low, high = self.storage, self.low, self.high
+        integer = storage.dtype in INTEGERS
+        fix = "Use float32, or scale the values down."
+        if integer:
+            factor, zero = fitting(low, high, storage.dtype)
+            fix = f"Check the preprocessing, or use quant_factor={factor:.7g}, zero_point={zero}."
+        if self.clipped:
+            kind = "fp16-overflow" if storage.dtype == "float16" else "saturation"
+            held = "{:.4g}..{:.4g}".format(*limits(storage))
+            fate = "clipped" if integer else "made infinite"
+            cause = f"{self.clipped:,} of {self.count:,} values lie outside {held} and are {fate}."
+        elif self.nans:
+            kind, cause = "non-finite", f"{self.nans:,} of {self.count:,} values are NaN."
+            fix = "Check the preprocessing."
+        elif integer and self.worst > (high - low or abs(high)) / (2 * _FEWEST_STEPS):
+            kind = "quantisation"
+            cause = f"The values span {low:.4g}..{high:.4g}, but one step is {storage.scale:.4g}."
+        else:
+            return []
+        evidence = {"scale": storage.scale, "zero_point": storage.zero_point, **self.facts()}
+        return [Finding(kind, "proven", cause, evidence, fix)]
 
 
 def fitting(low: float, high: float, dtype: str) -> tuple[float, int]:
@@ -65,22 +93,3 @@ def fitting(low: float, high: float, dtype: str) -> tuple[float, int]:
     if low >= 0 or codes.min < 0:
         return codes.max / reach, 0
     return codes.max // 2 / reach, codes.max // 2 + 1
-
-
-def _round_trip(values: NDArray[Any], storage: Storage) -> tuple[int, float]:
-    """How many values clip, and the largest error among finite ones."""
-    lowest, highest = limits(storage)
-    slack = storage.scale * 0.501
-    clipped, worst = 0, 0.0
-    for block in np.nditer(values, ["external_loop", "buffered"], buffersize=2**16):
-        pulse()
-        source = np.asarray(block)
-        wide, back = source.astype(np.float64), storage.decode(storage.encode(source))
-        if storage.dtype in INTEGERS:
-            clipped += int(np.count_nonzero((wide < lowest - slack) | (wide > highest + slack)))
-        else:
-            clipped += int(np.count_nonzero(np.isinf(back) & np.isfinite(wide)))
-        with np.errstate(invalid="ignore"):
-            error = np.abs(wide - back)
-        worst = max(worst, float(np.fmax.reduce(error, initial=0)))
-    return clipped, worst

@@ -39,8 +39,8 @@ def with_layout(target: Target, layout: str | None, block: Any, row_stride: Any)
     block = target.block if block is None else _whole(block, "block")
     if name not in (None, "NCHW", "NHWC", "NC1HWC2"):
         raise InputError(f"the layout is NCHW, NHWC, NC4HW4 or NC1HWC2, not {layout!r}")
-    if (name == "NC1HWC2" and block < 1) or (name == "NHWC" and block):
-        raise InputError("NC1HWC2 needs a block, the channels in each pack, and NHWC takes none")
+    if (name == "NC1HWC2" and block < 1) or (layout and name != "NC1HWC2" and block):
+        raise InputError("NC1HWC2 needs a block, the channels in each pack, and no other does")
     stride = target.row_stride if row_stride is None else _whole(row_stride, "row stride")
     return replace(target, layout="NC1HWC2" if block else name, block=block, row_stride=stride)
 

@@ -194,6 +194,33 @@ def test_harmless_messages_are_clean(log):
     assert report.notes[0].startswith("Harmless")
 
 
+@pytest.mark.parametrize("rest", ["bus hang, rebooting", "output: inf inf inf"])
+def test_a_banner_does_not_vouch_for_what_follows(rest):
+    assert triage(f"VX_ZONE_ERROR:Enabled\n{rest}").verdict == "unexplained"
+
+
+@pytest.mark.parametrize(
+    ("log", "summary"),
+    [
+        (
+            "Fatal signal 11 (SIGSEGV), code 1, fault addr 0x0\n#00 pc 0012 /lib/liba.so (run+4)",
+            "The program crashed with SIGSEGV in run: a null pointer was used.",
+        ),
+        (
+            "fopen /sdcard/my net.param failed\n",
+            "The file /sdcard/my net.param could not be opened.",
+        ),
+        (
+            "signal 6 (SIGABRT)\n#00 pc 0012 /lib/libncnn.so (__kmp_abort_process+52)",
+            "OpenMP gave up: two copies of it are loaded, "
+            "or it could not set the threads' affinity.",
+        ),
+    ],
+)
+def test_the_summary_is_one_sentence_about_the_cause(log, summary):
+    assert triage(log).summary == summary
+
+
 def test_what_is_not_recognised_is_unexplained():
     assert triage("camera opened\nframe 1 done").verdict == "unexplained"
     report = triage("VX_ZONE_ERROR:Enabled\nwidget: calibration failed")

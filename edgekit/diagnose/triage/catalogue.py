@@ -113,6 +113,8 @@ def _compiled(form: str) -> re.Pattern[str]:
 
 def _value(text: str, kind: str) -> int | str:
     text = text.strip(" `'\",.:;!")
+    if kind == "list":
+        return text.replace("'", "")
     if kind == "type":
         mangled = re.search(r"I([a-z])EE?$", text)
         return _TYPES.get(mangled[1] if mangled else text.lower(), text.lower())

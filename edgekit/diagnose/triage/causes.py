@@ -1,6 +1,7 @@
 """What a crash's signal, address and first telling frame say about its cause."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from edgekit.evidence.crash import Crash
@@ -52,18 +53,16 @@ def crash_finding(crash: Crash) -> Finding:
         evidence["frames"] = [str(frame) for frame in crash.frames[:8]]
     if crash.remark:
         evidence["message"] = crash.remark
-    where = f" at {crash.address:#x}" if crash.address is not None else ""
-    where += f" in {frame}" if frame else ""
-    summary = f"{crash.signal or 'A crash'}{where}: {cause}{_circumstances(crash, kind)}."
-    if frame and frame.offset > _LONGEST_FUNCTION:
-        summary += " The library is stripped, so that name is only the nearest exported one."
-    return Finding(kind, certainty, summary, evidence, _FIXES[kind])
+    how = f" with {crash.signal}" if crash.signal else ""
+    where = f" in {frame.function or frame}" if frame else ""
+    sentences = [f"The program crashed{how}{where}: {cause}.", *_circumstances(crash, kind)]
+    return Finding(kind, certainty, " ".join(sentences), evidence, _FIXES[kind])
 
 
 def _cause(crash: Crash) -> tuple[str, Certainty, str]:
     address = None if crash.code in _NO_REAL_ADDRESS else crash.address
     if crash.code in _MISALIGNED:
-        return "misaligned", "likely", "an access that needs an aligned address did not get one"
+        return "misaligned", "likely", "it used a misaligned address"
     match crash.signal:
         case "SIGSEGV" if address is not None and address < _NULL_PAGE:
             member = f", {address} bytes into the object or array" if address else ""
@@ -73,7 +72,7 @@ def _cause(crash: Crash) -> tuple[str, Certainty, str]:
         case "SIGSEGV" if address is None and crash.frames and crash.frames[0].shows_null:
             return "null-pointer", "likely", "a null object or function pointer was used"
         case "SIGSEGV" if address is None:
-            return "bad-address", "possible", "an invalid access, at an address that is not shown"
+            return "bad-address", "possible", "it used an invalid address"
         case "SIGSEGV" if _jumped(crash):
             return "bad-address", "likely", "a damaged function pointer or return address"
         case "SIGSEGV" if crash.code == "SEGV_ACCERR":
@@ -81,15 +80,11 @@ def _cause(crash: Crash) -> tuple[str, Certainty, str]:
         case "SIGSEGV":
             return "bad-address", "likely", "an index out of bounds, or memory already freed"
         case "SIGBUS" if crash.code is None and (address is None or address % 4):
-            return (
-                "misaligned",
-                "possible",
-                "a misaligned access, or a mapped file that is cut short",
-            )
+            return "misaligned", "possible", "a misaligned access, or a mapped file cut short"
         case "SIGBUS":
             return "bad-address", "likely", "a mapped file or device buffer was read past its end"
         case "SIGABRT":
-            return "abort", "likely", f"the program stopped itself{_quoted(crash.remark)}"
+            return "abort", "likely", "it stopped itself"
         case "SIGTRAP":
             return "abort", "possible", "a failed check, or a function that ends without `return`"
         case "SIGILL":
@@ -97,8 +92,8 @@ def _cause(crash: Crash) -> tuple[str, Certainty, str]:
         case "SIGFPE":
             return "abort", "likely", "an integer was divided by zero, often an empty dimension"
     if any("abort" in (frame.function or "") for frame in crash.frames):
-        return "abort", "likely", "the program stopped itself"
-    return "crash", "possible", "the log has a backtrace, but does not name the signal"
+        return "abort", "likely", "it stopped itself"
+    return "crash", "possible", "the log does not name the signal"
 
 
 def _jumped(crash: Crash) -> bool:
@@ -107,18 +102,19 @@ def _jumped(crash: Crash) -> bool:
     return any(crash.address is not None or top.shows_null for top in tops)
 
 
-def _quoted(remark: str | None) -> str:
-    return f' with "{remark.rstrip(".")}"' if remark else ""
-
-
-def _circumstances(crash: Crash, kind: str) -> str:
+def _circumstances(crash: Crash, kind: str) -> Iterator[str]:
+    telling = crash.telling_frame
+    if crash.address is not None:
+        yield f"The fault address is {crash.address:#x}."
+    if kind == "abort" and crash.remark:
+        yield f'It said "{crash.remark.rstrip(".")}".'
+    if telling and telling.offset > _LONGEST_FUNCTION:
+        yield "The library is stripped, so that name is only the nearest exported one."
     if kind not in ("null-pointer", "bad-address") or not crash.frames:
-        return ""
-    top, telling = crash.frames[0], crash.telling_frame
+        return
     if _jumped(crash):
-        return "; the top frame is in no library, so the bad pointer was probably called"
-    if top is not telling:
-        return f"; the access itself was made by {top}"
-    if kind == "null-pointer" and not any(_RUNTIME.search(str(frame)) for frame in crash.frames):
-        return "; no runtime is on the stack, so it may be an output that a failed run left null"
-    return ""
+        yield "The top frame is in no library, so the bad pointer was probably called."
+    elif crash.frames[0] is not telling:
+        yield f"The access itself was made by {crash.frames[0]}."
+    elif kind == "null-pointer" and not any(_RUNTIME.search(str(frame)) for frame in crash.frames):
+        yield "No runtime is on the stack, so it may be an output that a failed run left null."

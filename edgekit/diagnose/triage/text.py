@@ -5,6 +5,7 @@ import re
 import string
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import pairwise
 
 from edgekit import progress
@@ -13,15 +14,15 @@ from edgekit.evidence.logcat import strip_prefix, strip_prefixes
 READ_WHOLE = 2**18
 """Logs of up to this many characters are read in full."""
 
-Clue = frozenset[bytes]
-
 _BLOCK = 2**14
 _BLOCKS_PER_CLUE = 8
+_MOST_REMEMBERED = 2**16
 _VARYING = string.hexdigits.encode() + b" -"
 _TO_WORDS = bytes(
     ord(chr(byte).lower()) if chr(byte) in string.ascii_letters else byte if byte > 127 else 32
     for byte in range(256)
 )
+_TO_LINES_OF_WORDS = _TO_WORDS[:10] + b"\n" + _TO_WORDS[11:]
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -37,16 +38,19 @@ def excerpt(text: str, clues: Iterable[str]) -> str:
     if len(text) <= READ_WHOLE:
         return text
     wanted = Counter({frozenset(words(clue)): _BLOCKS_PER_CLUE for clue in clues})
+    vocabulary = frozenset().union(*wanted)
+    clues_in = lru_cache(_MOST_REMEMBERED)(lambda known: list(filter(known.issuperset, wanted)))
     starts = [0, *(_line_end(text, at) for at in range(_BLOCK, len(text), _BLOCK)), len(text)]
-    blocks = list(pairwise(starts))
+    blocks = [slice(*ends) for ends in pairwise(starts)]
     seen: set[bytes] = set()
     kept: set[int] = set()
     for index in progress.track(range(len(blocks)), "Reading the log"):
-        start, end = blocks[index]
-        if met := _clues_in(_new_lines(text[start:end], seen), wanted):
+        lines = map(bytes.split, _new_lines(text[blocks[index]], seen))
+        telling = set(map(vocabulary.intersection, lines))
+        if met := {clue for known in telling for clue in clues_in(known) if clue in wanted}:
             kept |= {max(index - 1, 0), index, min(index + 1, len(blocks) - 1)}
             wanted -= Counter(met)
-    return "".join(text[slice(*blocks[index])] for index in sorted(kept))
+    return "".join(text[blocks[index]] for index in sorted(kept))
 
 
 def _line_end(text: str, at: int) -> int:
@@ -54,19 +58,16 @@ def _line_end(text: str, at: int) -> int:
 
 
 def _new_lines(block: str, seen: set[bytes]) -> list[bytes]:
-    raw = _COLOUR.sub("", block).encode(errors="replace")
+    raw = (_COLOUR.sub("", block) if "\x1b" in block else block).encode(errors="replace")
     shapes = raw.translate(None, _VARYING).split(b"\n")
-    new = set(shapes) - seen
-    seen.update(new)
-    lines = dict(zip(shapes, raw.split(b"\n"), strict=True)) if new else {}
-    return [lines[shape].translate(_TO_WORDS) for shape in new]
-
-
-def _clues_in(lines: list[bytes], clues: Iterable[Clue]) -> list[Clue]:
-    vocabulary = set(b" ".join(lines).split())
-    near = [clue for clue in clues if clue <= vocabulary] if lines else []
-    by_line = [set(line.split()) for line in lines] if near else []
-    return [clue for clue in near if any(map(clue.issubset, by_line))]
+    if seen.issuperset(shapes):
+        return []
+    lines = raw.translate(_TO_LINES_OF_WORDS).split(b"\n")
+    new = [line for shape, line in zip(shapes, lines, strict=True) if shape not in seen]
+    if len(seen) > _MOST_REMEMBERED:
+        seen.clear()
+    seen.update(shapes)
+    return new
 
 
 def undressed(text: str) -> str:

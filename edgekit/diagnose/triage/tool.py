@@ -23,6 +23,7 @@ _ALARMS = (
     *("error", "fail", "failed", "fatal", "exception", "traceback", "invalid", "unsupported"),
     *("not support", "cannot", "can't", "could not", "unable", "mismatch", "not found", "wrong"),
     *("killed", "crash", "abort", "assert", "timeout", "timed out", "denied", "错误", "失败"),
+    *("out of memory", "no such"),
 )
 _ALARM = re.compile("|".join(_ALARMS) + r"|\bnan\b|(?-i:^E[ /]|\[E[\]:])", re.I | re.M)
 _MOST_CRASHES = 10
@@ -51,7 +52,7 @@ def triage(log: Any) -> Report:
         _conclude_fault(report)
     else:
         # Only a log that was read in full can be called clean.
-        known = bool(harmless) and len(whole) <= READ_WHOLE
+        known = len(whole) <= READ_WHOLE and _ends_harmlessly(text, harmless)
         _conclude_without_fault(report, _unknown_errors(text, seen), known=known)
     return report
 
@@ -70,6 +71,11 @@ def _is_harmless(sighting: Sighting, text: str) -> bool:
     return sighting.message.kind == "harmless" or bool(
         success and text.find(success, sighting.end) >= 0
     )
+
+
+def _ends_harmlessly(text: str, harmless: list[Sighting]) -> bool:
+    """A banner vouches for nothing that comes after it."""
+    return bool(harmless) and not text[harmless[-1].end :].partition("\n")[2].strip()
 
 
 def _says_little(finding: Finding) -> bool:
@@ -149,18 +155,10 @@ def _unknown_errors(text: str, seen: list[Sighting]) -> list[str]:
     return list(lines)
 
 
-def _in_brief(finding: Finding) -> str:
-    evidence, kind = finding.evidence, finding.kind.replace("-", " ")
-    if "line" in evidence:
-        return f"{kind} ({evidence['runtime']})"
-    place = evidence["function"] or evidence["library"]
-    return f"{kind} ({evidence['signal'] or 'no signal'})" + f" in {place}" * bool(place)
-
-
 def _conclude_fault(report: Report) -> None:
-    shown = list(dict.fromkeys(map(_in_brief, report.findings)))
-    more = f", and {len(shown) - 3} more" if len(shown) > 3 else ""
-    report.summary = f"The log shows {'; '.join(shown[:3])}{more}."
+    # An abort is only how the program reported something else.
+    first = min(report.findings, key=lambda each: each.kind == "abort")
+    report.summary = first.summary.split(". ")[0].removesuffix(".") + "."
     lessons = dict.fromkeys(finding.evidence.get("lesson") for finding in report.findings)
     report.facts["lessons"] = [lesson for lesson in lessons if lesson]
     report.notes += [f"Lesson {name} covers such a fault." for name in report.facts["lessons"]]
@@ -168,10 +166,13 @@ def _conclude_fault(report: Report) -> None:
 
 def _conclude_without_fault(report: Report, errors: list[str], *, known: bool) -> None:
     if known and not errors:
-        report.verdict, report.summary = "clean", "The log has only messages that are harmless."
+        report.verdict, report.summary = (
+            "clean",
+            "The log reports no error, and its known messages are harmless.",
+        )
         report.notes.append("A log cannot show that the values are right; `edgekit explain` can.")
         return
-    report.verdict, report.summary = "unexplained", "The log has no crash or fault that is known."
+    report.verdict, report.summary = "unexplained", "Nothing in the log is a known crash or error."
     report.facts["unknown_errors"] = errors
     report.notes += [f"Not recognised: {line}" for line in errors]
     report.notes.append(

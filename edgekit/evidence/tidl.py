@@ -168,6 +168,8 @@ def _record(
         return f"{key} is not read without plain blanks around a plain '='", fix
     if key in _NUMERIC_KEYS and re.search(r",\S|[\[(]", value):
         return f"the values of {key} must be split by blanks alone", fix
+    if key in SHAPE_KEYS and not all(float(word).is_integer() for word in words):
+        return f"{key} is not a whole number", f"Give {key} the model's own size."
     if earlier != words:
         return f"{key} is set twice, and the first value is lost", f"Keep one {key} line."
     return None

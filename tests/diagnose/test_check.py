@@ -112,6 +112,26 @@ def test_indices_out_of_range():
         assert found(check(constant)) == [("index-range", "proven", "y")]
 
 
+def test_nan_is_not_clean():
+    assert found(check(net("y = Sqrt(x)"), inputs=X)) == [("non-finite", "likely", "y")]
+    assert found(check(net("y = Relu(x)"), inputs=np.where(X > 1, np.nan, X))) == [
+        ("non-finite", "likely", "x")
+    ]
+
+
+def test_the_summary_is_one_sentence_about_the_worst_finding():
+    model = net("s = Mul(x, x) m = ReduceMean(s) r = Sqrt(m) y = Div(x, r)")
+    summary = "The Mul node 's' reaches 1.6e+05, beyond fp16's 65,504."
+    assert check(model, inputs=X * 200).summary == summary
+    summary = "The Warp layer 'y' on line 4 is not built into ncnn, so loading fails."
+    assert check(PARAM.replace("ReLU", "Warp")).summary == summary
+
+
+def test_pastes_as_people_give_them():
+    assert check(f"```text\n{PARAM}```").facts["outputs"] == ["y"]
+    assert "whole number" in check("inWidth = 8.5\n", "tidl").summary
+
+
 def test_a_model_that_cannot_run_is_not_clean():
     report = check(net("y = Reshape(x, shape)", shape=[7]))
     assert report.verdict == "unexplained"

@@ -9,6 +9,7 @@ import onnx
 from edgekit.diagnose.check import values
 from edgekit.diagnose.check.probe import Probe, probe
 from edgekit.diagnose.check.rules import NEED_SHAPES, RULES, SEEN_ON, Rule, Use, sized_by_values
+from edgekit.diagnose.check.values import about
 from edgekit.diagnose.locate.graph import Graph, subgraphs
 from edgekit.evidence.models import declared_shape, model_inputs
 from edgekit.report import Certainty, Finding, InputError
@@ -53,6 +54,7 @@ def onnx_findings(
             yield from (_rule_finding(rule, use) for use in hits)
     # Made inputs may be far from the real ones.
     measured: Certainty = "likely" if real_inputs else "possible"
+    yield from values.non_finite(found, measured)
     yield from values.bad_index(found, real_inputs)
     yield from values.fp16_overflow(found, "possible" if runtime == "onnxruntime" else measured)
     yield from values.mixed_ranges(found, real_inputs, quantised=runtime in (None, "rknn"))
@@ -81,22 +83,12 @@ def _applies(rule: Rule, use: Use) -> bool:
     try:
         return bool(rule.applies(use))
     except (TypeError, ValueError):
-        raise InputError(f"{_title(use)} has an attribute of the wrong type") from None
-
-
-def _place(use: Use) -> dict[str, Any]:
-    node = use.node
-    return {"node": node.name or node.output[0], "op_type": node.op_type, "tensor": node.output[0]}
-
-
-def _title(use: Use) -> str:
-    return "{op_type} {node}".format_map(_place(use))
+        raise InputError(f"a {use.node.op_type} node has an attribute of the wrong type") from None
 
 
 def _rule_finding(rule: Rule, use: Use) -> Finding:
-    seen_on = [*rule.also_seen_on, *SEEN_ON[rule.runtime]]
-    evidence = _place(use) | {"runtime": rule.runtime, "seen_on": seen_on}
-    return Finding(rule.kind, rule.certainty, f"{_title(use)} {rule.trouble}.", evidence, rule.fix)
+    evidence = {"runtime": rule.runtime, "seen_on": [*rule.also_seen_on, *SEEN_ON[rule.runtime]]}
+    return about(use.node, rule.kind, rule.certainty, rule.trouble, rule.fix, **evidence)
 
 
 def _always_refused(uses: list[Use], runtime: str, version: str | None) -> Iterator[Finding]:
@@ -110,10 +102,10 @@ def _always_refused(uses: list[Use], runtime: str, version: str | None) -> Itera
     for use in uses:
         refused = set(outcomes.get(use.node.op_type, ())) == {"unsupported-op"}
         if refused and use.node.output[0] not in use.probe.graph.static:
-            summary = f"{_title(use)} is of a type that {seen_on} refused in every test case."
-            evidence = _place(use) | {"runtime": runtime, "seen_on": [seen_on]}
+            trouble = f"is of a type that {seen_on} refused in every test case"
+            evidence = {"runtime": runtime, "seen_on": [seen_on]}
             fix = "Write it with simpler operators, or export at an opset from before it existed."
-            yield Finding("unsupported-op", certainty, summary, evidence, fix)
+            yield about(use.node, "unsupported-op", certainty, trouble, fix, **evidence)
 
 
 def _dynamic_inputs(graph: Graph, runtime: str | None) -> Iterator[Finding]:
@@ -122,7 +114,7 @@ def _dynamic_inputs(graph: Graph, runtime: str | None) -> Iterator[Finding]:
         axes = [axis for axis, size in enumerate(shape or ()) if isinstance(size, str)]
         if shape is None or axes:
             shown = "unstated" if shape is None else ", ".join(str(size) or "?" for size in shape)
-            summary = f"Input {name} has a dynamic shape ({shown})."
+            summary = f"Input '{name}' has a dynamic shape ({shown})."
             certainty: Certainty = "likely" if runtime == "rknn" else "possible"
             evidence = {"tensor": name, "axes": axes}
             yield Finding("dynamic-shape", certainty, summary, evidence, _DYNAMIC_FIXES[runtime])
@@ -131,8 +123,6 @@ def _dynamic_inputs(graph: Graph, runtime: str | None) -> Iterator[Finding]:
 def _varying_sizes(uses: list[Use], runtime: str) -> Iterator[Finding]:
     for use in uses:
         if sized_by_values(use) or use.node.op_type == "NonMaxSuppression":
-            summary = f"{_title(use)} has an output whose shape depends on the input's values."
+            trouble = "has an output whose shape depends on the input's values"
             fix = "Cut the model before this node and finish in the application."
-            yield Finding(
-                "dynamic-shape", "likely", summary, _place(use) | {"runtime": runtime}, fix
-            )
+            yield about(use.node, "dynamic-shape", "likely", trouble, fix, runtime=runtime)

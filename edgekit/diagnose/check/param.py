@@ -93,7 +93,7 @@ def _finding(kind: str, summary: str, fix: str, **evidence: Any) -> Finding:
 
 def _about(layer: Layer, kind: str, trouble: str, fix: str, **evidence: Any) -> Finding:
     place = {"node": layer.name, "op_type": layer.type, "tensor": next(iter(layer.tops), None)}
-    summary = f"{layer.type} {layer.name} (line {layer.line}) {trouble}."
+    summary = f"The {layer.type} layer '{layer.name}' on line {layer.line} {trouble}."
     return _finding(kind, summary, fix, **{**place, "line": layer.line, **evidence})
 
 

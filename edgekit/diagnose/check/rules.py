@@ -232,12 +232,12 @@ RULES = [
         "mnn", "GridSample", "wrong-node", lambda use: _reflects_beyond(use, 1),
         "reflects coordinates beyond -1..1, which MNN gets wrong", _NO_REFLECTION,
     ),
-    Rule("mnn", "Resize", "wrong-node", _antialiases, "asks for antialiasing in vain", _BLUR),
+    Rule("mnn", "Resize", "wrong-node", _antialiases, "antialiases, which MNN ignores", _BLUR),
     Rule(
         "ncnn", "GridSample", "gridsample-rank",
         lambda use: max(use.shape()[:1] + use.shape(1)[:1], default=1) > 1,
-        "samples a batch. Wherever ncnn loses the batch axis (always, before July 2026) it takes "
-        "the 2-D grids for one 3-D grid and reads out of bounds",
+        "samples a batch, which can make ncnn read out of bounds. Wherever it loses the batch axis "
+        "(always, before July 2026) it takes the 2-D grids for one 3-D grid",
         "Sample one batch item at a time, so that every GridSample has a batch of 1.",
         also_seen_on=("ncnn 1.0.20240102",),
     ),
@@ -278,5 +278,5 @@ RULES = [
         "ncnn", "GridSample", "wrong-node", lambda use: _reflects_beyond(use, 3),
         "reflects coordinates beyond -3..3, and ncnn reflects only once", _NO_REFLECTION,
     ),
-    Rule("ncnn", "Resize", "wrong-node", _antialiases, "asks for antialiasing in vain", _BLUR),
+    Rule("ncnn", "Resize", "wrong-node", _antialiases, "antialiases, which ncnn ignores", _BLUR),
 ]  # fmt: skip

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from edgekit.diagnose.check.param import ends, param_findings
 from edgekit.evidence.param import looks_like_param, read_param
 from edgekit.evidence.sources import as_path, read_bytes, read_text
-from edgekit.report import Finding, InputError, Report
+from edgekit.report import Certainty, Finding, InputError, Report
 from edgekit.runtimes.environments import parse
 
 Kind = Literal["onnx", "param", "tidl"]
@@ -29,8 +29,13 @@ def check(file: Any, runtime: str | None = None, inputs: Any = None) -> Report:
     checked for every runtime. `inputs` are real input tensors, for the checks of values.
     """
     source = read_bytes(None) if isinstance(file, str) and file == "-" else file
-    name, version = parse(runtime) if runtime else (None, None)
-    match kind_of(source):
+    if isinstance(source, str) and "```" in source:  # Pasted with its Markdown fence.
+        source = re.sub(r"```\w*", "", source)
+    kind = kind_of(source)
+    name, version = (
+        parse(runtime) if runtime and (runtime, kind) != ("tidl", "tidl") else (None, None)
+    )
+    match kind:
         case "onnx":
             report = _check_model(source, name, version, inputs)
         case "param" if name in (None, "ncnn"):
@@ -109,10 +114,9 @@ def _check_model(source: Any, runtime: str | None, version: str | None, inputs: 
 
 def _report(subject: str, found: Iterable[Finding]) -> Report:
     """What is only `possible` is worth knowing, and does not make the file a fault."""
-    findings = sorted(_grouped(found), key=lambda finding: finding.certainty == "possible")
-    if faults := [finding for finding in findings if finding.certainty != "possible"]:
-        kinds = ", ".join(dict.fromkeys(fault.kind.replace("-", " ") for fault in faults))
-        summary = f"This {subject} will run into trouble: {kinds}."
+    findings = sorted(_grouped(found), key=lambda each: get_args(Certainty).index(each.certainty))
+    if findings and findings[0].certainty != "possible":
+        summary = findings[0].summary.split(". ")[0].removesuffix(".") + "."
         return Report(tool="check", verdict="fault", summary=summary, findings=findings)
     rest = "; what follows is only worth knowing" if findings else ""
     summary = f"No trouble was found in this {subject}{rest}."

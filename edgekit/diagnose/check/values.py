@@ -3,21 +3,50 @@
 import math
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+import onnx
 from onnx import TensorProto
 
 from edgekit.diagnose.check.probe import FLOATS, Probe, through_fp16
 from edgekit.diagnose.locate.graph import Graph
+from edgekit.faults.values import FP16_MAX
 from edgekit.report import Certainty, Finding
 
-FP16_MAX = 65504.0
 _INT8_STEPS = 255
 _INDEXING = ("Gather", "Scatter")
 _REARRANGING = re.compile(
     r"Concat|Reshape|Transpose|Identity|Squeeze|Unsqueeze|Flatten|Cast|(Deq|Q)uantizeLinear"
 )
 _SCORING = ("Sigmoid", "Softmax")
+
+
+def about(
+    node: onnx.NodeProto, kind: str, certainty: Certainty, trouble: str, fix: str, **evidence: Any
+) -> Finding:
+    """A finding whose sentence starts with the node and goes on with its `trouble`."""
+    name, tensor = node.name or node.output[0], node.output[0]
+    place = {"node": name, "op_type": node.op_type, "tensor": tensor}
+    summary = f"The {node.op_type} node '{name}' {trouble}."
+    return Finding(kind, certainty, summary, place | evidence, fix)
+
+
+def _producer(probe: Probe, name: str) -> onnx.NodeProto:
+    return probe.graph.nodes[probe.graph.producer[name]]
+
+
+def non_finite(probe: Probe, certainty: Certainty) -> Iterator[Finding]:
+    """NaN has no range, so it would pass every other check."""
+    for role, tensors in (("Input", probe.inputs), ("Output", probe.outputs)):
+        for name, values in tensors.items():
+            if values.dtype.kind == "f" and (count := int(np.isnan(values).sum())):
+                summary = (
+                    f"{role} '{name}' has NaN in {count:,} of its values, even on the desktop."
+                )
+                fix = "Check the input's preprocessing, then each Div, Sqrt, Log and Pow."
+                yield Finding("non-finite", certainty, summary, {"tensor": name, "nan": count}, fix)
+                return
 
 
 def bad_index(probe: Probe, real_inputs: bool) -> Iterator[Finding]:
@@ -29,10 +58,9 @@ def bad_index(probe: Probe, real_inputs: bool) -> Iterator[Finding]:
         r"(?:indices element out|invalid ind|Out of range value).*", probe.refusal
     )
     if complaint and (real_inputs or graph.static.issuperset(node.input[1:2])):
-        place = graph.describe(graph.producer[node.output[0]])
-        summary = f"{place['op_type']} {place['node']} gets an index out of range: {complaint[0]}"
+        trouble = f"gets an index out of range. onnxruntime says: {complaint[0].rstrip('.')}"
         fix = "Match the tokeniser or labels to the model; a device may return junk and no error."
-        yield Finding("index-range", "proven", summary, place | {"seen_on": ["onnxruntime"]}, fix)
+        yield about(node, "index-range", "proven", trouble, fix, seen_on=["onnxruntime"])
 
 
 def fp16_overflow(probe: Probe, certainty: Certainty) -> Iterator[Finding]:
@@ -41,18 +69,20 @@ def fp16_overflow(probe: Probe, certainty: Certainty) -> Iterator[Finding]:
         return
     narrow = through_fp16(probe, over)
     harmed = [name for name, wide in probe.outputs.items() if _differ(wide, narrow.get(name, wide))]
-    place, peak = probe.graph.describe(probe.graph.producer[over[0]]), probe.peak(over[0])
+    node, peak = _producer(probe, over[0]), probe.peak(over[0])
     effect = f"spoils {harmed[0]}" if harmed else "leaves the outputs as they are, as a mask does"
-    summary = (
-        f"{place['op_type']} {place['node']} reaches {peak:.4g}, beyond fp16's {FP16_MAX:,.0f}. "
-        f"Held in fp16 it becomes infinite, which {effect}."
+    trouble = (
+        f"reaches {peak:.4g}, beyond fp16's {FP16_MAX:,.0f}. "
+        f"Held in fp16 it becomes infinite, which {effect}"
     )
-    evidence = place | {"peak": peak, "tensors": over[:20], "seen_on": ["any runtime in fp16"]}
+    evidence = {"peak": peak, "tensors": over[:20], "seen_on": ["any runtime in fp16"]}
     fix = (
         "Keep these layers in fp32 (ncnn: use_fp16_storage and use_fp16_arithmetic off; MNN: "
         "Precision_High), or scale the values down before this node."
     )
-    yield Finding("fp16-overflow", certainty if harmed else "possible", summary, evidence, fix)
+    yield about(
+        node, "fp16-overflow", certainty if harmed else "possible", trouble, fix, **evidence
+    )
 
 
 def _overflows(probe: Probe, name: str) -> bool:
@@ -74,14 +104,10 @@ def int32_overflow(probe: Probe, certainty: Certainty) -> Iterator[Finding]:
     for name in probe.ranges:
         varying = name in graph.producer and name not in graph.static
         if varying and probe.types[name] == TensorProto.INT64 and probe.peak(name) > 2**31:
-            place = graph.describe(graph.producer[name])
-            summary = (
-                f"{place['op_type']} {place['node']} reaches {probe.peak(name):.4g}, and MNN holds "
-                "int64 in 32 bits."
-            )
-            evidence = place | {"runtime": "mnn", "seen_on": ["MNN 3.6.1"]}
+            trouble = f"reaches {probe.peak(name):.4g}, and MNN holds int64 in 32 bits"
+            evidence = {"runtime": "mnn", "seen_on": ["MNN 3.6.1"]}
             fix = "Keep whole numbers under 2**31, or compute this part in the application."
-            yield Finding("wrong-node", certainty, summary, evidence, fix)
+            yield about(_producer(probe, name), "wrong-node", certainty, trouble, fix, **evidence)
             return
 
 
@@ -96,8 +122,9 @@ def mixed_ranges(probe: Probe, real_inputs: bool, quantised: bool) -> Iterator[F
         if lost:
             part, peak = next(iter(lost.items()))
             summary = (
-                f"Output {output} runs from {low:.4g} to {high:.4g}, so an int8 scale has steps of "
-                f"{step:.3g}; that erases its part {part}, which reaches only {peak:.3g}."
+                f"One int8 scale for output '{output}' erases its part {part}. "
+                f"The output runs from {low:.4g} to {high:.4g} in steps of {step:.3g}, "
+                f"and that part reaches only {peak:.3g}."
             )
             evidence = probe.graph.describe(probe.graph.producer[output]) | {"tensor": output}
             evidence |= {"scale": step, "parts": list(lost), "seen_on": ["any int8 quantiser"]}

@@ -1,6 +1,7 @@
 """The correct inputs, and the pixels behind those that are pictures."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from edgekit.report import InputError, brief
 KNOWN = {normalisation.name: normalisation for normalisation in NORMALISATIONS}
 _COMMONEST_FIRST = dict.fromkeys(["0..1", "-1..1", "ImageNet", "0..255", *KNOWN])
 _MOST_ASPECT = 64
+_PICTURE_TYPES = ("float16", "float32", "float64", "uint8")
 
 
 @dataclass(frozen=True)
@@ -29,19 +31,36 @@ class Feed:
     is_assumed: bool = False
     """Only the original was given, so the right preprocessing is not known."""
 
-    @property
+    @cached_property
     def pixels(self) -> Array:
         return self.normalisation.undo(self.tensor.transpose(self.order).astype(np.float32), -1)
 
     def in_model_order(self, channels_last: Array) -> Array:
         return channels_last.transpose(np.argsort(self.order or range(self.tensor.ndim)))
 
+    @cached_property
     def limits(self) -> tuple[float, float]:
         """The range that an int8 device would have been calibrated for."""
         ends = [self.tensor.min(), self.tensor.max(), 0]
         if self.order:
             ends += list(self.normalisation.apply(np.array([[0.0], [255.0]]), -1).ravel())
         return float(min(ends)), float(max(ends))
+
+    def through_int8(self, values: Array) -> Array:
+        """A quantised input clips what is too large for it, and rounds away what is too small."""
+        low, high = self.limits
+        if values.dtype.kind != "f" or not (step := (high - low) / 255):
+            return values
+        is_outside = values.min() < low - 16 * step or values.max() > high + 16 * step
+        is_changed = is_outside or np.ptp(values) < 16 * step
+        return np.rint(values.clip(low, high) / step) * step if is_changed else values
+
+    def is_faint(self, values: Array) -> bool:
+        """Whether a picture has shrunk to about one step of int8."""
+        if not self.order or values.dtype.kind != "f":
+            return False
+        span = np.ptp(values, axis=self.order[:-1]).max()
+        return bool(0 < span < np.ptp(self.limits) / 128 < np.ptp(self.tensor) / 16)
 
 
 def read_feeds(model: onnx.ModelProto, inputs: Any, image: Any) -> dict[str, Feed]:
@@ -72,9 +91,6 @@ def read_feeds(model: onnx.ModelProto, inputs: Any, image: Any) -> dict[str, Fee
     if extra is not None and not any(feed.order for feed in feeds.values()):
         raise InputError("an image was given, but no input of the model is a picture")
     return feeds
-
-
-_PICTURE_TYPES = ("float16", "float32", "float64", "uint8")
 
 
 def _channels_last(shape: tuple[Any, ...]) -> tuple[int, ...] | None:

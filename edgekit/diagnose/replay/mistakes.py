@@ -50,7 +50,7 @@ class Mistake:
     """Of one array; for BINDING, of all the inputs by name."""
     evidence: dict[str, Any] = field(default_factory=dict)
     is_common: bool = False
-    """Tried in every combination with the other common ones."""
+    """Tried in every pair with another common one."""
     may_be_meant: bool = False
     """Ordinary preprocessing, which is wrong only if the correct tensor says so."""
     is_detail: bool = False
@@ -79,17 +79,17 @@ def catalogue(feeds: dict[str, Feed]) -> list[Mistake]:
 
 def applied(feeds: dict[str, Feed], mistakes: frozenset[Mistake]) -> dict[str, Array]:
     ordered = sorted(mistakes, key=lambda mistake: (mistake.stage, mistake.kind, mistake.inputs))
-    tensors = {}
-    for name, feed in feeds.items():
-        own = [mistake for mistake in ordered if name in mistake.inputs]
-        tensors[name] = _prepared(feed, own)
+    tensors = {
+        name: _prepared(feed, [mistake for mistake in ordered if name in mistake.inputs])
+        for name, feed in feeds.items()
+    }
     for mistake in ordered:
         if mistake.stage == Stage.BINDING:
             tensors = mistake.change(tensors)
-    return {name: as_input(tensors[name], feed.tensor) for name, feed in feeds.items()}
+    return {name: _as_input(tensors[name], feed.tensor) for name, feed in feeds.items()}
 
 
-def as_input(values: Array, like: Array) -> Array:
+def _as_input(values: Array, like: Array) -> Array:
     stored = Storage(like.dtype.name).encode(values) if like.dtype.name in DTYPES else values
     return np.array(stored, like.dtype, order="C").reshape(like.shape)
 
@@ -157,13 +157,8 @@ def _arrangements(feed: Feed) -> Iterator[Mistake]:
         yield Mistake("channel-order", f"{what} after normalising", Stage.TENSOR, after)
     for what, axis in (("upside down", -3), ("mirrored", -2)):
         yield Mistake("flip", what, Stage.PIXELS, partial(flip, axis=axis))
-    yield Mistake(
-        "dtype",
-        "uint8 read as int8",
-        Stage.BUFFER,
-        application.unsigned_as_signed,
-        {"dtype": "int8"},
-    )
+    signed = application.unsigned_as_signed
+    yield Mistake("dtype", "uint8 read as int8", Stage.BUFFER, signed, {"dtype": "int8"})
 
 
 def _strides(feed: Feed) -> Iterator[Mistake]:
@@ -238,6 +233,7 @@ def _resizes(feed: Feed) -> Iterator[Mistake]:
                 Stage.RESIZE,
                 lambda _, way=(framing, habits, step): resized(*way),  # type: ignore[misc]
                 {"method": framing, "interpolation": interpolation, "correct_method": right},
+                is_common=habits == usual and framing != right,
                 may_be_meant=framing == "stretched",
                 is_detail=any(flags) or (habits != usual and framing != right),
                 traits=frozenset({framing, habits}),

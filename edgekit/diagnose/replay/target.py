@@ -21,7 +21,6 @@ class Target:
     """One output, at a sample of its places if it is large."""
 
     tensor: Tensor
-    size: int
     reference: Array
     """The correct output."""
     places: Array
@@ -42,7 +41,7 @@ class Target:
         has_integers = values.dtype.kind in "iu" or (tensor.is_printed and is_whole(values))
         is_codes = has_integers and not is_whole(reference) and len(values) > 2
         is_softmax = not is_codes and values.min() >= 0 and _sums_to_one(reference)
-        return cls(tensor, reference.size, reference, places, is_codes, bool(is_softmax))
+        return cls(tensor, reference, places, is_codes, bool(is_softmax))
 
     @cached_property
     def values(self) -> Array:
@@ -55,8 +54,12 @@ class Target:
 
     @cached_property
     def may_be_int8(self) -> bool:
+        return self.is_quantised or len(np.unique(self.values)) < FEW_VALUES
+
+    @cached_property
+    def is_quantised(self) -> bool:
         """An int8 device leaves its output on a grid, or the logits behind it."""
-        if self.step or self.is_codes or len(np.unique(self.values)) < FEW_VALUES:
+        if self.step or self.is_codes:
             return True
         inner = self.values[(self.values > 1e-30) & (self.values < 0.99)]
         logits = np.log(inner), np.log(inner / (1 - inner))
@@ -68,12 +71,12 @@ class Target:
         return bool(difference.max() <= allowed + 2e-3 * _spread(self.values))
 
     def residual(self, output: Array) -> Array:
-        """Its norm is the relative error. A small shift or gain, as devices have, counts less."""
-        if output.size != self.size:
+        """Its norm is the relative error. A small shift or gain, as int8 has, counts less."""
+        if output.size != self.reference.size:
             return np.full(len(self.places), _WILD)
         seen, made = self._warped(self.values), self._warped(self._in_units(self._taken(output)))
         left = seen - made
-        if len(seen) >= FEW_VALUES:
+        if len(seen) >= FEW_VALUES and self.is_quantised:
             left = 0.7 * (seen - _nearest_line(made, seen, 0.8, 1.25)) + 0.3 * left
         return np.asarray(left / (self._unit * len(seen) ** 0.5))
 

@@ -7,11 +7,11 @@ import numpy as np
 import onnx
 
 from edgekit.diagnose.replay.feeds import Feed, read_feeds
-from edgekit.diagnose.replay.int8 import SCHEMES, round_activations, with_rounded_weights
+from edgekit.diagnose.replay.int8 import SCHEMES, with_rounded_activations, with_rounded_weights
 from edgekit.diagnose.replay.mistakes import applied, catalogue
-from edgekit.diagnose.replay.search import EXACT, Search, Trial
-from edgekit.diagnose.replay.target import Target
-from edgekit.diagnose.replay.verdict import Decision, decide, findings
+from edgekit.diagnose.replay.search import EXACT, NO_MISTAKE, Bench, Mistakes, Trial, ranked, search
+from edgekit.diagnose.replay.target import FEW_VALUES, Target
+from edgekit.diagnose.replay.verdict import Decision, allowed_error, decide, findings
 from edgekit.evidence.models import read_model
 from edgekit.evidence.sources import named
 from edgekit.faults.application import Array
@@ -19,7 +19,8 @@ from edgekit.report import Curves, Images, InputError, Picture, Report, brief
 from edgekit.runtimes import reference
 
 _MOST_ROWS = 30
-_USUAL_INT8_ERROR = 0.1
+_MOST_RETRIED = 16
+_USUAL_INT8_ERROR = 0.05
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -45,15 +46,19 @@ def replay(
     session, outputs = _reference(graph, correct, list(given))
     targets = {name: Target.of(name, given[name], dtype, outputs[name]) for name in given}
 
-    search = Search(session, feeds, targets, catalogue(feeds))
-    trials, noise, scheme = search.run(), 0.0, None
-    if search.may_be_int8 and trials[0].error > EXACT:
-        search, scheme = _nearest_int8(graph, search, trials)
-        trials, noise = search.run(), _int8_error(graph, search, scheme)
-    decision = decide(trials, noise, sum(len(target.places) for target in targets.values()))
+    bench = Bench(session, feeds, targets)
+    noise = _int8_error(graph, correct, targets) if bench.may_be_int8 else 0
+    # Many mistakes come near a few values, so there the search goes on for one that is exact.
+    is_few = sum(len(target.places) for target in targets.values()) < FEW_VALUES
+    enough = 0.005 if is_few else allowed_error(noise)
+    tried, scheme = search(bench, catalogue(feeds), enough), None
+    if bench.may_be_int8 and not ranked(tried)[0].is_rounding:
+        scheme, tried = _with_device_weights(graph, bench, tried)
+    trials = ranked(tried)
+    decision = decide(trials, noise, targets.values())
     report = _report(decision, trials, feeds)
     if not decision.fitting:
-        _explain_outputs(report, outputs, targets)
+        _explain_outputs(report, targets)
     if report.findings and decision.fitting:
         report.device_inputs = applied(feeds, decision.fitting[0].mistakes)
     report.facts |= {"trials": len(trials), "reference": scheme or "the model as given"}
@@ -77,27 +82,31 @@ def _reference(
     return session, outputs
 
 
-def _nearest_int8(
-    model: onnx.ModelProto, plain: Search, trials: list[Trial]
-) -> tuple[Search, str | None]:
-    """A search on weights rounded as the device's seem to be, if any such comes clearly nearer."""
-    best: tuple[Search, str | None] = plain, None
-    least = 0.9 * min(trial.error for trial in trials)
+def _with_device_weights(
+    model: onnx.ModelProto, plain: Bench, trials: dict[Mistakes, Trial]
+) -> tuple[str | None, dict[Mistakes, Trial]]:
+    """Try the nearest again on weights rounded as the device's are, if any come clearly nearer."""
+    nearest = [trial.mistakes for trial in ranked(trials)[:_MOST_RETRIED]]
     for scheme in SCHEMES:
         session = reference.session(with_rounded_weights(model, scheme))
-        search = Search(session, plain.feeds, plain.targets, plain.catalogue)
-        if (error := search.least_error(trials[:12])) < least:
-            best, least = (search, scheme), error
-    return best
+        bench = Bench(session, plain.feeds, plain.targets)
+        best = ranked(bench.trials(nearest[:2], f"Trying {scheme}"))[0]
+        if best.error < 0.9 * trials[nearest[0]].error:
+            return scheme, trials | bench.trials([NO_MISTAKE, *nearest], f"Trying {scheme}")
+    return None, trials
 
 
-def _int8_error(model: onnx.ModelProto, search: Search, scheme: str | None) -> float:
-    """How far an int8 device may be expected to stay from the search's reference."""
-    rounded = round_activations(with_rounded_weights(model, scheme or next(iter(SCHEMES))))
+def _int8_error(
+    model: onnx.ModelProto, inputs: dict[str, Array], targets: dict[str, Target]
+) -> float:
+    """How far rounding the activations moves this model's outputs."""
     try:
-        return max(search.distance_to(reference.session(rounded)), 0.01)
+        outputs = reference.session(with_rounded_activations(model)).run(list(targets), inputs)
     except Exception:  # Old opsets and fp16 models lack the rounding operator.
         return _USUAL_INT8_ERROR
+    pairs = zip(targets.values(), outputs, strict=True)
+    squares = [np.square(t.residual(made) - t.residual(t.reference)).sum() for t, made in pairs]
+    return max(float(np.sqrt(np.mean(squares))), 0.01)
 
 
 def _report(decision: Decision, trials: list[Trial], feeds: dict[str, Feed]) -> ReplayReport:
@@ -113,7 +122,12 @@ def _report(decision: Decision, trials: list[Trial], feeds: dict[str, Feed]) -> 
     nearest = list(dict.fromkeys(map(str, trials)))[:_MOST_ROWS]
     report.rows = [{"mistakes": words, "error": errors[words]} for words in nearest]
     if not decision.fitting:
-        report.summary = f"The output is {off} off, and no known mistake reproduces it."
+        report.summary = (
+            f"The output is {off} off, where the device's arithmetic would explain "
+            f"{_percent(decision.allowed)}, and no known mistake reproduces it."
+        )
+        if decision.correct.error <= decision.allowed:
+            report.summary = f"The output is only {off} off, but a mistake comes nearer."
         report.notes.append(
             f"The nearest of {len(trials):,} trials, {_percent(best.error)} off: {best}. Save the "
             "buffer that the application passes in and give it to explain; "
@@ -161,8 +175,7 @@ def _mistakes(report: Report, decision: Decision, feeds: dict[str, Feed]) -> Non
     reproduced = f"reproduces the output to {_percent(best.error)}"
     if report.findings:
         report.verdict = "fault"
-        kinds = ", ".join(dict.fromkeys(found.kind for found in report.findings))
-        report.summary = f"The application gives the model a wrong input: {kinds}."
+        report.summary = " ".join(found.summary for found in report.findings)
         off = _percent(decision.correct.error)
         report.notes.append(f"Replaying [{best}] {reproduced}; the correct input is {off} off.")
     elif len(meant) == len(best.mistakes):
@@ -176,13 +189,13 @@ def _mistakes(report: Report, decision: Decision, feeds: dict[str, Feed]) -> Non
         )
 
 
-def _explain_outputs(report: Report, outputs: dict[str, Array], targets: dict[str, Target]) -> None:
+def _explain_outputs(report: Report, targets: dict[str, Target]) -> None:
     """The input may be right, and the output misread."""
     from edgekit.diagnose.explain import explain
 
     for name, target in targets.items():
-        if target.tensor.values.size == target.size:
-            explained = explain(outputs[name], target.tensor)
+        if target.tensor.values.size == target.reference.size:
+            explained = explain(target.reference, target.tensor)
             causes = [found for found in explained.findings if found.certainty != "possible"]
             if explained.verdict == "fault" and {f.kind for f in causes} - _NO_CAUSE:
                 report.verdict, report.findings = "fault", report.findings + causes

@@ -1,11 +1,12 @@
 """Decide what the trials show: a mistake, none, several that fit alike, or nothing known."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from edgekit.diagnose.replay.feeds import Feed
 from edgekit.diagnose.replay.mistakes import Mistake
 from edgekit.diagnose.replay.search import EXACT, Trial
-from edgekit.diagnose.replay.target import FEW_VALUES
+from edgekit.diagnose.replay.target import FEW_VALUES, Target
 from edgekit.report import Certainty, Finding
 
 _FLOAT_NOISE = 0.05
@@ -44,12 +45,18 @@ class Decision:
     allowed: float
     tie: float
     """The error up to which a trial fits as well as the best."""
+    is_likely: bool = False
 
 
-def decide(trials: list[Trial], int8_error: float, size: int) -> Decision:
-    """`int8_error` is 0 for a device whose output shows that it is not int8."""
+def allowed_error(int8_error: float) -> float:
+    """How far a mistake may stay from the output. A wrong input meets layers uncalibrated."""
+    return min(_FLOAT_NOISE + 3 * int8_error, _MOST_NOISE)
+
+
+def decide(trials: list[Trial], int8_error: float, targets: Collection[Target]) -> Decision:
+    """`int8_error` is what rounding the activations costs, or 0 if the device is not int8."""
     correct = next(trial for trial in trials if not trial.mistakes)
-    allowed = min(_FLOAT_NOISE + 3 * int8_error, _MOST_NOISE)
+    allowed, size = allowed_error(int8_error), sum(len(target.places) for target in targets)
     nearest = min(trials, key=lambda trial: trial.error)
     # Among a few values, the best of many trials is nearer than the noise by chance.
     noise = allowed / 2 if size < FEW_VALUES and nearest.error > EXACT else 0
@@ -73,19 +80,20 @@ def decide(trials: list[Trial], int8_error: float, size: int) -> Decision:
     share = min(1, best.error / max(correct.error, EXACT))
     by_luck = len(trials) * share**size
     if by_luck < 0.05 and _is_convincing(best, share, allowed, is_int8=bool(int8_error)):
-        return Decision(correct, [best, *filter(is_rival, trials)], allowed, tie)
+        # The few outputs of one model move alike under many mistakes.
+        is_likely = best.error <= allowed and (size >= FEW_VALUES or share < 0.2)
+        return Decision(correct, [best, *filter(is_rival, trials)], allowed, tie, is_likely)
+    is_quantised = all(target.is_quantised for target in targets)
+    excused = min(max(_FLOAT_NOISE, 1.6 * int8_error * is_quantised), _MOST_NOISE / 2)
     is_beaten = any(_TIE * doubt(t) < correct.error for t in trials if len(t.mistakes) == 1)
-    is_healthy = correct.error <= allowed and not is_beaten
-    return Decision(correct, [correct] if is_healthy else [], allowed, tie)
+    is_healthy = (correct.error <= excused or correct.is_rounding) and not is_beaten
+    return Decision(correct, [correct] if is_healthy else [], excused, tie)
 
 
 def _is_convincing(best: Trial, share: float, allowed: float, is_int8: bool) -> bool:
     """Near the output, leaving a small `share` of the correct input's error."""
-    bounds = [(allowed, 0.6), ((1.5 if is_int8 else 3) * allowed, 0.35)]
-    if is_int8:  # A wrong input can saturate layers that were calibrated for right ones.
-        bounds.append((_MOST_NOISE, 0.25))
-    is_near = any(best.error <= error and share <= most for error, most in bounds)
-    return bool(best.mistakes) and is_near
+    bounds = (allowed, 0.6), (1.5 * allowed, 0.35), (_MOST_NOISE if is_int8 else 3 * allowed, 0.25)
+    return bool(best.mistakes) and any(best.error <= e and share <= most for e, most in bounds)
 
 
 def findings(decision: Decision, feeds: dict[str, Feed]) -> list[Finding]:
@@ -96,11 +104,11 @@ def findings(decision: Decision, feeds: dict[str, Feed]) -> list[Finding]:
         feed = feeds[mistake.inputs[0]]
         if all(forms) and not (feed.is_assumed and mistake.may_be_meant):
             others = sorted({form.what for form in forms if form} - {mistake.what})
-            certainty: Certainty = "likely" if best.error <= decision.allowed else "possible"
+            certainty: Certainty = "likely" if decision.is_likely else "possible"
             if best.is_rounding and not feed.is_assumed:
                 certainty = "proven" if best.error <= EXACT or best.freedom >= 4 else certainty
             if mistake.kind == "input-unset" and feed.order and not best.is_rounding:
-                certainty, others = "possible", [*others, "scaled down too far for int8"]
+                certainty, others = "possible", [*others, "scaled far down"]
             found.append(_finding(mistake, certainty, others, feed))
     return found
 
@@ -111,8 +119,8 @@ def _same_kind(mistake: Mistake, trial: Trial) -> Mistake | None:
 
 
 def _finding(mistake: Mistake, certainty: Certainty, others: list[str], feed: Feed) -> Finding:
-    summary = f"Input {', '.join(map(repr, mistake.inputs))}: {mistake.what}"
-    summary = mistake.what if mistake.kind == "input-order" else summary
+    summary = f"Input {' and '.join(map(repr, mistake.inputs))} is wrong: {mistake.what}"
+    summary = f"Input {mistake.what}" if mistake.kind == "input-order" else summary
     evidence = {"inputs": list(mistake.inputs), "mistake": mistake.what, **mistake.evidence}
     if others:
         summary += f" (or {others[0]})" if len(others) == 1 else f" (or {len(others)} like it)"

@@ -3,9 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -36,15 +36,16 @@ _NOT_DATA = re.compile(
 )
 
 
-@dataclass(slots=True)
-class _Entry:
-    """What one print statement wrote."""
+@dataclass
+class _Series:
+    """What one print statement wrote. Each list but `values` has an item for each time."""
 
-    line: int
-    turn: int
+    lines: list[int] = field(default_factory=list)
+    turns: list[int] = field(default_factory=list)
     """Counts all that was printed, to tell entries that are next to each other."""
-    indices: tuple[int, ...]
-    values: list[str]
+    indices: list[tuple[int, ...]] = field(default_factory=list)
+    starts: list[int] = field(default_factory=list)
+    values: list[str] = field(default_factory=list)
 
 
 def read_log(text: str) -> tuple[NDArray[Any] | None, NDArray[Any] | None]:
@@ -63,23 +64,39 @@ def read_log(text: str) -> tuple[NDArray[Any] | None, NDArray[Any] | None]:
         return given, None
 
 
-def _series(text: str) -> dict[str, list[_Entry]]:
-    """Entries by label. Rows of bare numbers continue the entry or heading above them."""
-    series: dict[str, list[_Entry]] = defaultdict(list)
-    turn, values = 0, []
+def _series(text: str) -> dict[str, _Series]:
+    """By label. Rows of bare numbers continue the entry or heading above them."""
+    found: dict[str, _Series] = defaultdict(_Series)
+    turn, series, entry = 0, found[""], None
     for number, line in enumerate(strip_prefixes(text).split("\n"), 1):
-        if _BARE.fullmatch(line):
-            values += line.translate(_SEPARATORS).split()
-        elif line.strip(" \t-=[]"):
-            for label, printed in _labelled(line):
-                turn, values = turn + 1, printed.translate(_SEPARATORS).split()
-                name, indices = _parts(label)
-                if _DECIMAL_COMMAS.match(printed) and _OUTPUT.search(name):
-                    raise InputError(f"line {number} seems to have decimal commas; print points")
-                if name:
-                    series[name].append(_Entry(number, turn, indices, values))
-    filled = {name: [one for one in entries if one.values] for name, entries in series.items()}
-    return {name: entries for name, entries in filled.items() if len(entries) > 1}
+        for name, indices, values in _parsed(line):
+            if name is not None:
+                turn += 1
+                entry = name, number, indices
+            if values and entry:
+                series = found[entry[0]]
+                series.lines.append(entry[1])
+                series.turns.append(turn)
+                series.indices.append(entry[2])
+                series.starts.append(len(series.values))
+                entry = None
+            series.values += values
+    return {name: series for name, series in found.items() if name and len(series.lines) > 1}
+
+
+@lru_cache(maxsize=64)
+def _parsed(line: str) -> list[tuple[str | None, tuple[int, ...], list[str]]]:
+    """The name, indices and values of each entry in a line. Bare numbers have no name."""
+    if not line.strip(" \t-=[]"):
+        return []
+    if _BARE.fullmatch(line):
+        return [(None, (), line.translate(_SEPARATORS).split())]
+    entries: list[tuple[str | None, tuple[int, ...], list[str]]] = []
+    for label, printed in _labelled(line):
+        if _DECIMAL_COMMAS.match(printed) and _OUTPUT.search(_parts(label)[0]):
+            raise InputError(f"{line.strip()!r:.60} seems to have decimal commas; print points")
+        entries.append((*_parts(label), printed.translate(_SEPARATORS).split()))
+    return entries
 
 
 def _labelled(line: str) -> Iterator[tuple[str, str]]:
@@ -103,34 +120,34 @@ def _parts(label: str) -> tuple[str, tuple[int, ...]]:
     return name, tuple(map(int, _INTEGER.findall(label)))
 
 
-def _frames(label: str, entries: list[_Entry]) -> NDArray[Any]:
-    starts = _starts(entries)
-    counts = np.add.reduceat([len(entry.values) for entry in entries], starts)
+def _frames(label: str, series: _Series) -> NDArray[Any]:
+    firsts = _firsts(series)
+    counts = np.diff(np.take(series.starts, firsts), append=len(series.values))
     if (odd := np.flatnonzero(counts != counts[0])).size:
-        line, count = entries[starts[odd[0]]].line, counts[odd[0]]
+        line, count = series.lines[firsts[odd[0]]], counts[odd[0]]
         raise InputError(
             f"line {line}: the frame printed as {label!r:.60} has {count} values, "
             f"but the first has {counts[0]}; remove frames that were cut short"
         )
-    values = [value for entry in entries for value in entry.values]
-    return np.array(values, float).reshape(len(starts), -1)
+    return np.array(series.values, float).reshape(len(firsts), -1)
 
 
-def _starts(entries: list[_Entry]) -> list[int]:
+def _firsts(series: _Series) -> list[int]:
     """Which entries begin a frame: where an index starts again, or after something else."""
-    columns = zip(*(entry.indices for entry in entries), strict=False)
-    cycling = [column for column in columns if any(a > b for a, b in pairwise(column))]
-    if cycling:
+    columns = [
+        [*map(itemgetter(at), series.indices)] for at in range(min(map(len, series.indices)))
+    ]
+    if cycling := [column for column in columns if column != sorted(column)]:
         keys = list(zip(*cycling, strict=True))
         return [at for at, key in enumerate(keys) if key == keys[0]]
-    runs = np.flatnonzero(np.diff([entry.turn for entry in entries], prepend=-1) > 1)
-    lengths = np.diff(runs, append=len(entries))
-    is_counted = len({entry.indices for entry in entries}) == len(entries)
+    count, runs = len(series.turns), np.flatnonzero(np.diff(series.turns, prepend=-1) > 1)
+    lengths = np.diff(runs, append=count)
+    is_counted = len(set(series.indices)) == count
     is_regular = len(runs) > 1 and np.mean(lengths == lengths[0]) >= 2 / 3 and not is_counted
-    return runs.tolist() if is_regular else list(range(len(entries)))
+    return runs.tolist() if is_regular else list(range(count))
 
 
-def _joined(series: dict[str, list[_Entry]], labels: list[str]) -> NDArray[Any] | None:
+def _joined(series: dict[str, _Series], labels: list[str]) -> NDArray[Any] | None:
     """Side by side, leaving out occasional lines and values that were printed twice."""
     tables = [_frames(label, series[label]) for label in labels]
     kept: list[NDArray[Any]] = []

@@ -116,10 +116,12 @@ def made_case(seed):
 
 
 def grade(report, truth):
-    """`right` in every detail, right in its `kinds`, a fault `missed`, or one falsely named."""
+    """`right` in every detail, right in its `kinds`, a fault `missed` or `false`, or `unexplained`."""
     found = {finding.kind: finding.evidence for finding in report.findings}
-    if set(found) - set(truth) or (not truth and report.verdict != "clean"):
+    if set(found) - set(truth):
         return "false"
+    if not truth and report.verdict != "clean":
+        return "unexplained"
     if set(truth) - set(found):
         return "missed"
     details = (

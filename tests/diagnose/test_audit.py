@@ -93,7 +93,45 @@ def test_a_still_background_is_no_copy():
     for frame in range(40):
         expected[frame, 20 * frame : 20 * frame + 100] = noise(100, seed=frame)
     # A deterministic device makes the same error on the same value.
-    assert audit(expected + 0.1 * np.sin(1000 * expected), expected).verdict == "clean"
+    assert audit(expected + 0.06 * np.sin(1000 * expected), expected).verdict == "clean"
+    assert not audit(expected + 0.1 * np.sin(1000 * expected), expected).bad_frames
+
+
+@pytest.mark.parametrize(
+    ("error", "is_int8", "verdict"),
+    [
+        (0.03, False, "clean"),
+        (0.1, False, "unexplained"),
+        (0.1, True, "clean"),
+        (0.3, True, "unexplained"),
+    ],
+)
+def test_a_steady_error_must_be_small_to_be_clean(error, is_int8, verdict):
+    expected = noise(40, 500)
+    observed = expected + error * noise(40, 500, seed=1)
+    observed = np.rint(observed * 25) / 25 if is_int8 else observed
+    report = audit(observed, expected)
+    assert (report.verdict, report.findings) == (verdict, [])
+    assert audit(lag(observed), expected).summary == "Outputs are 1 frame late."
+
+
+def test_a_steady_gain_is_named():
+    assert list(found(audit(1.2 * noise(20, 500), noise(20, 500)))) == ["normalisation"]
+
+
+@pytest.mark.parametrize("jitter", [0, 0.02])
+def test_frames_larger_than_a_block(jitter):
+    expected = noise(9, 3, 300, 310)
+    observed = tear(expected + jitter * noise(9, 3, 300, 310, seed=1), 2, 140_001)
+    observed[5, :, 77:] = observed[4, :, 77:]
+    observed[7] = stale_lines(observed[7], [3, 8191, 8192, 17_000], 64, observed[6])
+    evidence = found(audit(observed, expected))
+    assert evidence.pop("torn-frame") == {
+        "at": [140_001, 77],
+        "axis": [None, 1],
+        "bad_frames": [2, 5],
+    }
+    assert [(e["line_bytes"], e["bad_frames"]) for e in evidence.values()] == [(64, [7])]
 
 
 def test_a_steady_bias_along_the_motion_is_no_lag():

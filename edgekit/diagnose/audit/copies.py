@@ -1,74 +1,65 @@
 """Stale data too like the right data to stand out from noise is still a copy, to the bit."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from edgekit.diagnose.audit.damage import LINE_BYTES, Lines
-from edgekit.diagnose.audit.run import Indices, Run, cell_sums
+from edgekit.diagnose.audit.damage import LINE_BYTES, Lines, Mend
+from edgekit.diagnose.audit.run import Indices, Run
 
 _AGES = (1, 2, 3, 4)
 _SHORTEST = 8
-_ODDS = 1e4
-"""Against finding one such span by chance anywhere in the run."""
+_ODDS = 1e3
+"""Against finding such spans by chance anywhere in the run."""
 
 
-def copied_spans(
-    run: Run, frames: Indices, sources: Indices, noise: float
-) -> dict[int, tuple[int, Indices]]:
-    """For each frame that has them, the age and the (start, stop) of spans copied from before."""
-    found: dict[int, tuple[int, Indices]] = {}
-    for frame, age in _candidates(run, frames):
-        if frame not in found and (spans := _spans(run, frame, age, sources, noise)).size:
-            found[frame] = age, spans
-    return found
+def copies(
+    run: Run, frames: Indices, sources: Indices, noise: float, itemsize: int
+) -> tuple[dict[int, Mend], Lines]:
+    """Tears and stale lines among `frames`, and the size of line that fits the latter."""
+    mends, inner = {}, [np.zeros((0, 2), int)]
+    for frame, age in sorted(set(_candidates(run, frames[frames >= max(_AGES)]))):
+        if frame in mends:
+            continue
+        spans = np.concatenate([_spans(run, frame, age, sources, noise, w) for w in run.windows])
+        if spans.size:
+            start, stop = int(spans.min()), int(spans.max())
+            is_one = np.diff(spans).sum() == stop - start > min(64, run.size / 4)
+            if is_one and (start == 0 or stop == run.size):
+                mends[frame] = Mend("torn-frame", np.zeros(2), cut=(start or stop, None))
+            else:
+                mends[frame] = Mend("stale-lines", np.zeros(2), ages={age})
+                inner.append(spans)
+    starts, stops = np.concatenate(inner).T
+    widths = sorted(line // itemsize for line in LINE_BYTES if line >= 4 * itemsize)
+    fitting = (n for n in widths if np.sum(-(-starts // n) < stops // n) > 0.9 * len(starts))
+    return mends, Lines(max(fitting, default=widths[0]))
 
 
 def _candidates(run: Run, frames: Indices) -> Iterator[tuple[int, int]]:
-    for block in run.blocks(frames[frames >= max(_AGES)], "Looking for copies"):
-        ours = run.observed[block]
+    for block, window in run.blocks(len(frames), "Looking for copies"):
+        ours = run.observed[frames[block], window]
         for age in _AGES:
-            differs = (ours != run.observed[block - age]).astype(np.float32)
-            has_copy = (cell_sums(differs, _SHORTEST) == 0).any(1)
-            yield from ((frame, age) for frame in block[has_copy].tolist())
+            is_equal = ours == run.observed[frames[block] - age, window]
+            has_copy = (np.packbits(is_equal, axis=1) == 255).any(1)
+            yield from ((frame, age) for frame in frames[block][has_copy].tolist())
 
 
-def _spans(run: Run, frame: int, age: int, sources: Indices, noise: float) -> Indices:
-    seen = run.seen(frame)
-    is_equal = run.observed[frame] == run.observed[frame - age]
+def _spans(
+    run: Run, frame: int, age: int, sources: Indices, noise: float, window: slice
+) -> Indices:
+    """The (start, stop) of each stretch that equals an earlier output beyond chance."""
+    seen = run.seen(frame, window)
+    is_equal = run.observed[frame, window] == run.observed[frame - age, window]
     # Values stay the same rightly where the scene does, and at the ends of their range.
-    change = np.abs(run.wanted(sources[frame]) - run.wanted(sources[frame - age]))
-    tells = (change > noise / 4) & (seen > seen.min()) & (seen < seen.max())
+    change = np.abs(run.wanted(sources[frame], window) - run.wanted(sources[frame - age], window))
+    tells = (change > noise / 8) & (seen > seen.min()) & (seen < seen.max())
     tells[1:] &= seen[1:] != seen[:-1]  # A flat stretch is one coincidence, not many.
     spans = np.flatnonzero(np.diff(is_equal, prepend=False, append=False)).reshape(-1, 2)
     counts = np.diff(np.append(0, tells.cumsum())[spans], axis=1).ravel()
-    rest = counts.sum() - counts.max(initial=0), tells.sum() - counts.max(initial=0)
-    # Neighbours are not independent, so the chance is never taken as very small.
-    chance = max(0.15, (rest[0] + 1) / (rest[1] + 2))
-    is_copy = counts * -np.log(chance) > np.log(_ODDS * run.observed.size / _SHORTEST)
-    return np.compress(is_copy, spans, axis=0)
-
-
-def described(
-    copies: dict[int, tuple[int, Indices]], size: int, itemsize: int, lines: list[Lines]
-) -> tuple[dict[int, tuple[str, dict[str, Any]]], list[Lines]]:
-    """The copies as tears and as stale lines, and the size of line if it was not yet known."""
-    mends: dict[int, tuple[str, dict[str, Any]]] = {}
-    inner = []
-    for frame, (age, spans) in copies.items():
-        start, stop = spans[0]
-        if len(spans) == 1 and (start == 0 or stop == size) and stop - start > min(64, size / 4):
-            mends[frame] = "torn-frame", {"axis": None, "at": int(start or stop)}
-        else:
-            fills = np.zeros(0, int)
-            mends[frame] = "stale-lines", {"ages": [age], "fills": fills, "foreign": 0}
-            inner.append(spans)
-    if inner and not lines:
-        starts, stops = np.concatenate(inner).T
-        widths = sorted(
-            (line // itemsize for line in LINE_BYTES if line >= 4 * itemsize), reverse=True
-        )
-        fitting = (n for n in widths if np.mean(-(-starts // n) < stops // n) > 0.9)
-        lines = [Lines(next(fitting, widths[-1]))]
-    return mends, lines
+    # Neighbours are not independent, so take the chance that a match follows a match.
+    usual = counts[counts < _SHORTEST - 2]
+    chance = max(0.1, ((usual - 1).clip(0).sum() + 1) / (usual.sum() + 10))
+    odds = counts * -np.log(chance) - np.log(run.size)
+    is_copy = (odds > 3) & (odds[odds > 3].sum() > np.log(_ODDS * len(run.observed)))
+    return np.asarray(spans[is_copy] + window.start)

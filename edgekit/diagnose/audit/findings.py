@@ -33,7 +33,6 @@ FIXES = {
     "before and after. Read a bad output again after a delay: if it heals, it was read early.",
 }
 _OR_STALE = "A buffer that is stale in every cache line would look the same."
-_DOUBT = ("possible", "likely", "proven")
 
 
 def counted(count: int, noun: str = "frame") -> str:
@@ -161,58 +160,49 @@ def _of_held(held: Mask, is_same: Mask, certainty: Certainty) -> Iterator[Findin
         yield finding("frozen", certainty, f"{summary}, for {counted(len(frames))}.", frames)
     if (frames := np.flatnonzero(held & ~frozen)).size:
         summary = f"{counted(len(frames))} returned the previous output again. {_OR_STALE}"
-        yield finding("dropped-frame", min(certainty, "likely", key=_DOUBT.index), summary, frames)
+        yield finding("dropped-frame", "likely", summary, frames)
 
 
 def _of_damage(result: Judgement, certainty: Certainty, itemsize: int) -> Iterator[Finding]:
     """Outputs that are right in part."""
-    by_kind: dict[str, dict[int, dict[str, Any]]] = {}
-    for frame, (kind, detail) in result.mends.items():
-        by_kind.setdefault(kind, {})[frame] = detail
-    if hit := by_kind.get("stale-lines"):
-        yield _stale_lines(
-            result, "likely" if result.is_cache_inferred else certainty, itemsize, hit
-        )
+    if result.mended("stale-lines"):
+        yield _stale_lines(result, "likely" if result.is_cache_inferred else certainty, itemsize)
     for kind, what in (("torn-frame", "part of another frame"), ("truncated", "a constant part")):
-        if hit := by_kind.get(kind):
-            cuts = {key: [detail[key] for detail in hit.values()] for key in ("at", "axis")}
-            summary = f"{counted(len(hit))} held {what} at one end."
-            if any(cuts["axis"]) or any((at * itemsize + 2) % 32 > 4 for at in cuts["at"]):
-                yield finding(kind, certainty, summary, list(hit), **cuts)
-            else:
+        if hit := result.mended(kind):
+            at, axis = map(list, zip(*(mend.cut for mend in hit.values()), strict=True))
+            summary, sure = f"{counted(len(hit))} held {what} at one end.", certainty
+            if not any(axis) and all((cut * itemsize + 2) % 32 <= 4 for cut in at):
                 summary += " Stale cache lines would fit too: each cut is on a line's edge."
-                yield finding(kind, "likely", summary, list(hit), **cuts)
-    if hit := by_kind.get("blank"):
+                sure = "likely"
+            yield finding(kind, sure, summary, list(hit), at=at, axis=axis)
+    if hit := result.mended("blank"):
         summary = f"{counted(len(hit))} held one value throughout, as if never written. {_OR_STALE}"
         yield finding("dropped-frame", "likely", summary, list(hit))
 
 
-def _stale_lines(
-    result: Judgement, certainty: Certainty, itemsize: int, hit: dict[int, dict[str, Any]]
-) -> Finding:
-    lines, observed = result.lines[0], result.run.observed
-    ages = np.unique(np.concatenate([detail["ages"] for detail in hit.values()]))
-    fills = np.unique(np.concatenate([observed[at, one["fills"]] for at, one in hit.items()]))
-    foreign = sum(detail["foreign"] for detail in hit.values())
+def _stale_lines(result: Judgement, certainty: Certainty, itemsize: int) -> Finding:
+    lines, observed, hit = result.lines[0], result.run.observed, result.mended("stale-lines")
+    ages = sorted({age for mend in hit.values() for age in mend.ages})
+    fills = np.unique([fill for mend in hit.values() for fill in mend.fills])[:8].tolist()
+    foreign = any(mend.foreign for mend in hit.values())
     if lines.width * itemsize > 128 and grid_step(observed[result.errors[:, 0].argmin(), :65536]):
         itemsize = 1  # The buffer was int8, and has since been converted.
-    contents = {
-        "earlier frames' data": ages.size,
-        "a fill value": fills.size,
-        "other data": foreign,
-    }
-    summary = (
-        f"In {counted(len(hit))}, lines of {lines.width * itemsize} bytes held "
-        + " or ".join(name for name, found in contents.items() if found)
-    )
+    contents = {"earlier frames' data": ages, "a fill value": fills, "other data": foreign}
+    held = " or ".join(name for name, found in contents.items() if found)
+    summary = f"In {counted(len(hit))}, cache lines of {lines.width * itemsize} bytes held {held}."
     evidence = {
         "line_bytes": lines.width * itemsize,
         "line_values": lines.width,
         "line_bytes_also_fitting": sorted({other.width * itemsize for other in result.lines[1:]}),
         "buffer_offset_bytes": lines.phase * itemsize,
-        "ages": ages.tolist(),
-        "fills": fills[:8].tolist(),
+        "ages": ages,
+        "fills": fills,
     }
-    certainty = certainty if not foreign else "likely" if ages.size or fills.size else "possible"
+    # One burst of heavy noise can happen to resemble an earlier frame.
+    is_thin = len(hit) == 1 and result.relative_noise > 0.1 and any(hit[min(hit)].left)
+    if not fills and (is_thin or not ages):
+        certainty = "possible"
+    elif foreign:
+        certainty = "likely"
     evidence = {key: value for key, value in evidence.items() if value}
-    return finding("stale-lines", certainty, summary + ".", list(hit), **evidence)
+    return finding("stale-lines", certainty, summary, list(hit), **evidence)

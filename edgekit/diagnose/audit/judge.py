@@ -1,19 +1,18 @@
 """Learn a run's noise, then say of each frame that stands out what happened to it."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from edgekit.diagnose.audit.copies import copied_spans, described
-from edgekit.diagnose.audit.damage import Lines, Mend, Noise, line_sizes, mend_lines, mend_tear
+from edgekit.diagnose.audit.copies import copies
+from edgekit.diagnose.audit.damage import Lines, Mend, Noise, Suspect, line_sizes
 from edgekit.diagnose.audit.run import CELL, Floats, Indices, Mask, Run, cell_sums, errors, freedom
 from edgekit.diagnose.audit.timing import Timing, align
 from edgekit.progress import track
 
 _HIDING_NOISE = 0.015
-MOST_NOISE = 0.45
-"""Of the signal's spread. A typical frame that is further off does not match at all."""
+_MOST_NOISE = 0.45
+"""Of the signal's spread. Where a typical frame is further off, nothing in time can be judged."""
 
 
 @dataclass
@@ -28,7 +27,7 @@ class Judgement:
     sources: Indices
     """The expected frame that each output turned out to be."""
     lines: list[Lines] = field(default_factory=list)
-    mends: dict[int, tuple[str, dict[str, Any]]] = field(default_factory=dict)
+    mends: dict[int, Mend] = field(default_factory=dict)
     unexplained: list[int] = field(default_factory=list)
     is_cache_inferred: bool = False
     """No frame shows a line by itself; stale lines are only the one cause that fits them all."""
@@ -39,30 +38,35 @@ class Judgement:
 
     @property
     def matches(self) -> bool:
-        return self.relative_noise <= MOST_NOISE and self.typical[1] <= 0.25 * self.signal[1]
+        return self.relative_noise <= _MOST_NOISE and self.typical[1] <= 0.25 * self.signal[1]
+
+    def mended(self, *kinds: str) -> dict[int, Mend]:
+        return {at: mend for at, mend in sorted(self.mends.items()) if mend.kind in kinds}
+
+    def suspect(self, frame: int) -> Suspect:
+        return Suspect(self.run, frame, int(self.timing.due[frame]), self.noise)
 
 
 def judge(run: Run, itemsize: int, informative: Mask) -> Judgement:
     """`informative` frames are those whose error says something about the noise."""
     frames = np.arange(len(run.observed))
-    fresh = frames[informative & (run.moved > 0)]
-    fresh = fresh if fresh.size else frames[informative] if informative.any() else frames
+    fresh = next(
+        frames[m] for m in (informative & (run.moved > 0), informative, frames >= 0) if m.any()
+    )
     probes = run.sample(fresh)
-    wanted = run.wanted(probes)
-    sizes = np.abs(wanted[:, :: max(1, run.size // 4096)])
+    wanted = run.wanted(probes, run.columns)
+    sizes = np.abs(wanted[:, :: max(1, wanted.shape[1] // 4096)])
     floor = max(1e-5 * float(np.median(sizes[sizes > 0]) if sizes.any() else 1), 1e-15) ** 2
     timing = align(run, fresh, floor)
-    signal = np.mean(errors(wanted - (wanted.mean() if run.size >= 8 else 0)), axis=0)
-    signal = signal if signal[0] > floor * run.size else errors(np.ones(run.size, "f4"))
-    left = _healthy_errors(run, timing, probes, itemsize, floor)
-    noise, typical = _noise_of(left, floor, signal)
-    measured = np.empty((len(frames), 2))
-    for block in run.blocks(frames, "Comparing frames"):
-        measured[block] = errors(run.seen(block) - run.wanted(timing.due[block]))
-    sources = timing.due.clip(0, len(run.rows) - 1)
+    signal = _signal(wanted, floor) * [run.size / len(run.columns), 1]
+    measured = run.errors(frames, timing.due)
+    healthy, spread = _healthy_errors(run, timing, probes, measured[probes], itemsize, floor)
+    floors = floor * np.array([run.size, min(run.size, CELL)])
+    typical, limits = _limits(np.maximum(healthy, floors), spread, signal)
+    noise, sources = Noise(typical[0] / run.size, limits), timing.due.clip(0, len(run.rows) - 1)
     result = Judgement(run, timing, noise, signal, typical, measured, sources)
     if result.matches:
-        suspects = (measured > noise.limits).any(1) & (timing.due < len(run.rows))
+        suspects = (measured > limits).any(1) & (timing.due < len(run.rows))
         _mend(result, _place(result, frames[suspects]), itemsize)
         _blame_the_cache(result, itemsize)
         if result.relative_noise > _HIDING_NOISE and run.size >= 4 * CELL:
@@ -70,140 +74,125 @@ def judge(run: Run, itemsize: int, informative: Mask) -> Judgement:
     return result
 
 
-def _blame_the_cache(result: Judgement, itemsize: int) -> None:
-    """Where long runs of lines go stale, some reach an end of the buffer and some fill it."""
-    run, due, noise = result.run, result.timing.due, result.noise
-    runs = [one["run_length"] for kind, one in result.mends.values() if kind == "stale-lines"]
-    kinds = {frame: kind for frame, (kind, _) in result.mends.items()}
-    cut = [frame for frame, kind in kinds.items() if kind in ("torn-frame", "truncated")]
-    whole = [at for at, kind in kinds.items() if kind == "blank"]
-    whole += np.flatnonzero(result.sources < due.clip(max=len(run.rows) - 1)).tolist()
-    has_cuts = len({result.mends[at][1]["at"] for at in cut}) > 1
-    if max(runs, default=0) < 3 and not (has_cuts and (whole or runs)):
-        return
-
-    def as_lines(frame: int, lines: Lines) -> Mend | None:
-        mend = mend_lines(run, run.seen(frame), due[frame], noise, lines)
-        return mend if noise.allows(mend) and not mend.detail["foreign"] else None
-
-    # Every cut must be on the edge of a line. Few of them are no reason to believe in long lines.
-    longest = result.lines[0].width if runs else (128 if len(cut) > 3 else 64) // itemsize
-    sizes = [Lines(longest >> halved) for halved in range(4) if longest * itemsize >> halved >= 32]
-    if lines := next((one for one in sizes if all(as_lines(at, one) for at in cut[:32])), None):
-        result.lines = [lines]
-        for frame in track([*cut, *whole, *result.unexplained], "Examining lines"):
-            if mend := as_lines(frame, lines):
-                result.mends[frame], result.sources[frame] = (mend.kind, mend.detail), due[frame]
-        result.mends = dict(sorted(result.mends.items()))
-        result.is_cache_inferred = not runs
-
-
-def _add_copies(result: Judgement, itemsize: int) -> None:
-    run = result.run
-    is_open = (run.moved > 0) & (result.sources == result.timing.due)
-    is_open[list(result.mends)] = False
-    noise = result.noise.variance**0.5
-    copies = copied_spans(run, np.flatnonzero(is_open), result.sources, noise)
-    has_lines = any(kind == "stale-lines" for kind, _ in result.mends.values())
-    mends, result.lines = described(copies, run.size, itemsize, result.lines * has_lines)
-    result.mends = dict(sorted((result.mends | mends).items()))
+def _signal(wanted: Floats, floor: float) -> Floats:
+    size = wanted.shape[1]
+    signal: Floats = np.mean(errors(wanted - (wanted.mean() if size >= 8 else 0)), axis=0)
+    return signal if signal[0] > floor * size else errors(np.ones(size, "f4"))
 
 
 def _healthy_errors(
-    run: Run, timing: Timing, probes: Indices, itemsize: int, floor: float
-) -> Floats:
-    """Differences of which most, at least, are noise alone."""
-    seen, sources = run.seen(probes), timing.due[probes]
+    run: Run, timing: Timing, probes: Indices, measured: Floats, itemsize: int, floor: float
+) -> tuple[Floats, float]:
+    """Errors of which most, at least, are noise alone, and how many values share them."""
+    sources = timing.due[probes]
     # If most of the run is frozen, its middle frame is, and may be far from its source.
-    middle = timing.seen[len(timing.seen) // 2]
-    held = np.square(timing.wanted - middle).sum(1).argmin()
+    held = np.square(timing.wanted - timing.seen[len(timing.seen) // 2]).sum(1).argmin()
     for rival in (timing.nearest[probes], np.full(len(probes), held)):
         own, other = timing.distance(probes, sources), timing.distance(probes, rival)
         is_better = own > other * timing.margin(1)
         if timing.freedom >= 4 or is_better.mean() > 0.75:
             sources = np.where(is_better, rival, sources)
-    left = seen - run.wanted(sources)
-    typical = np.median(errors(left), axis=0)
-    if run.size >= 2 * CELL and typical[1] > 100 * floor:
-        mended = _if_most_are_damaged(run, probes[:12], sources[:12], left[:12], itemsize, floor)
-        shrink = (np.median(errors(mended), axis=0) / typical).min()
-        if shrink < (0.4 if freedom(left) >= 3 else 1e-4):
-            return mended
-    return left
+            measured[is_better] = run.errors(probes[is_better], sources[is_better])
+    left = run.seen(probes, run.columns) - run.wanted(sources, run.columns)
+    typical, spread = np.median(measured, axis=0), freedom(left)
+    # Most frames may be damaged. Mend some, on the guess that their quiet cells are healthy.
+    cells = np.maximum(cell_sums(np.square(left)), floor * CELL)
+    quiet = float(min(np.quantile(cells, 0.75, method="lower"), 100 * np.quantile(cells, 0.3)))
+    if run.size >= 2 * CELL and typical[1] > max(100 * floor, 4 * quiet):
+        guess = Noise(quiet / CELL, np.array([np.inf, 8 * quiet]))
+        pairs = [*zip(probes, sources, strict=True)][:: -(-len(probes) // 9)]
+        suspects = [Suspect(run, frame, source, guess) for frame, source in pairs]
+        lines = line_sizes(suspects[1::2] or suspects, itemsize)[0]
+        mended = np.array([suspect.mend(lines).left for suspect in suspects])
+        if (np.median(mended, axis=0) / typical).min() < (0.4 if spread >= 3 else 1e-4):
+            return mended, max(spread, run.size / CELL)
+    return measured, spread
 
 
-def _noise_of(left: Floats, floor: float, signal: Floats) -> tuple[Noise, Floats]:
-    """Limits come from the quieter half of the frames, where faults do not reach."""
-    size, spread = left.shape[1], freedom(left)
-    floors = floor * np.array([size, min(size, CELL)])
-    low, typical, high = np.maximum(np.quantile(errors(left), [0.16, 0.5, 0.9], axis=0), floors)
+def _limits(healthy: Floats, spread: float, signal: Floats) -> tuple[Floats, Floats]:
+    """The typical errors and the most. Both come from the quieter frames, which faults spare."""
+    low, typical, high = np.quantile(healthy, [0.16, 0.5, 0.9], axis=0)
     by_chance = 1.1 + 6 / spread**0.5 + 40 / spread**2
     factors = np.maximum(np.minimum((typical / low) ** 5, 30), [by_chance, max(by_chance, 2.5)])
-    limits = typical * factors
-    if spread < 4:
-        # The noise of a few probabilities differs by orders of magnitude from frame to frame.
-        limits = np.maximum(limits, np.minimum(0.04 * signal, 3 * high * (high / typical) ** 2))
-    return Noise(float(typical[0] / size), limits), typical
-
-
-def _if_most_are_damaged(
-    run: Run, frames: Indices, sources: Indices, left: Floats, itemsize: int, floor: float
-) -> Floats:
-    """What is left once tears and lines are mended, on the guess that quiet cells are healthy."""
-    quiet = float(np.quantile(cell_sums(np.square(left)), 0.75, method="lower"))
-    quiet = max(quiet, floor * CELL)
-    noise = Noise(quiet / CELL, np.array([np.inf, 8 * quiet]), is_guess=True)
-    lines = line_sizes(run, frames[:3], sources[:3], noise, itemsize)[0]
-    pairs = zip(run.seen(frames), sources, strict=True)
-    return np.stack([_best_mend(run, seen, source, noise, lines).left for seen, source in pairs])
-
-
-def _best_mend(run: Run, seen: Floats, source: int, noise: Noise, lines: Lines) -> Mend:
-    options = mend_lines(run, seen, source, noise, lines), mend_tear(run, seen, source, noise)
-    return min(options, key=lambda mend: mend.cost)
+    # The noise of a few probabilities differs by orders of magnitude from frame to frame.
+    uneven = np.minimum(0.04 * signal, 3 * high * (high / typical) ** 2) * (spread < 4)
+    return typical, np.maximum(typical * factors, uneven)
 
 
 def _place(result: Judgement, suspects: Indices) -> Indices:
     """Find the suspects that are some other frame, whole. Returns the rest."""
-    run, sources, rest = result.run, result.sources, []
-    placed = -2
-    for frame in track(suspects.tolist(), "Placing frames"):
-        if placed == frame - 1 and np.array_equal(*run.observed[placed : frame + 1]):
-            sources[frame], placed = sources[placed], frame
-            continue
-        seen = run.seen(frame)
-        for source in (sources[max(frame - 1, 0)], result.timing.nearest[frame]):
-            error = errors(seen - run.wanted(source))
-            # It must fit the other frame, and by the measure that made it suspect, far better.
-            is_better = (result.errors[frame] > np.maximum(1.5 * error, result.noise.limits)).any()
-            if is_better and (error <= result.noise.limits).all():
-                sources[frame], placed = source, frame
-                break
-        else:
-            rest.append(frame)
-    return np.array(rest, int)
+    run, limits, sources = result.run, result.noise.limits, result.sources
+    is_open = np.isin(np.arange(len(sources)), suspects)
+    for rivals in (result.timing.nearest, np.roll(sources, 1)):
+        frames = np.flatnonzero(is_open & (rivals != sources))
+        left = run.errors(frames, rivals[frames])
+        # It must fit the other frame, and by the measure that made it suspect, far better.
+        is_better = (result.errors[frames] > np.maximum(1.5 * left, limits)).any(1)
+        frames = frames[is_better & (left <= limits).all(1)]
+        sources[frames], is_open[frames] = rivals[frames], False
+    for frame in suspects[run.moved[suspects] == 0]:
+        if not is_open[frame - 1] and result.timing.due[frame] > 0:
+            sources[frame], is_open[frame] = sources[frame - 1], False
+    return np.flatnonzero(is_open & (result.timing.due >= 0))
 
 
 def _mend(result: Judgement, suspects: Indices, itemsize: int) -> None:
     run, noise = result.run, result.noise
-    suspects = suspects[result.timing.due[suspects] >= 0]
-    if not suspects.size:
-        return
-    probes = run.sample(suspects, 24)
-    result.lines = line_sizes(run, probes, result.sources[probes], noise, itemsize)
+    if suspects.size:
+        result.lines = line_sizes([*map(result.suspect, run.sample(suspects, 24))], itemsize)
+    # Real int8 noise comes in bursts, which the odds, made for even noise, take for evidence.
+    burstiness = max(1, result.typical[1] / (3 * CELL * noise.variance))
     for frame in track(suspects.tolist(), "Examining frames"):
-        seen, source = run.seen(frame), int(result.sources[frame])
         # Noise grows with the signal, so a frame stronger than most is allowed more.
-        slack = max(1.0, float((errors(run.wanted(source) - seen.mean()) / result.signal).min()))
-        far = np.maximum(4 * slack * noise.limits, 1e-8 * result.signal)
-        is_far = (result.errors[frame] > far).any()
+        wanted = run.wanted(result.sources[frame], run.columns)
+        slack = max(1.0, float((errors(wanted - wanted.mean()) / result.signal).min()))
+        error = result.errors[frame]
+        is_far = (error > np.maximum(4 * slack * noise.limits, 1e-8 * result.signal)).any()
         # A few noisy values are like some other few by chance.
         if run.size >= 8 and (result.timing.freedom >= 4 or is_far):
-            mend = _best_mend(run, seen, source, noise, result.lines[0])
-            gain = result.errors[frame] / np.maximum(errors(mend.left), noise.variance)
-            odds = result.errors[frame, 0] / (2 * noise.variance) - mend.cost
-            if noise.allows(mend, slack) and gain.max() > 1.5 and odds > 10:
-                result.mends[frame] = mend.kind, mend.detail
+            mend = result.suspect(frame).mend(result.lines[0])
+            gain = error / np.maximum(mend.left, noise.variance)
+            odds = error[0] / (2 * noise.variance) - noise.cost(mend)
+            if noise.allows(mend, slack) and gain.max() > 1.5 and odds > 10 * burstiness:
+                result.mends[frame] = mend
                 continue
         if is_far:
             result.unexplained.append(frame)
+
+
+def _blame_the_cache(result: Judgement, itemsize: int) -> None:
+    """Where long runs of lines go stale, some reach an end of the buffer and some fill it."""
+    due = result.timing.due
+    runs = [mend.run_length for mend in result.mended("stale-lines").values()]
+
+    def as_lines(frame: int, lines: Lines) -> Mend | None:
+        mend = result.suspect(frame).as_lines(lines)
+        return mend if result.noise.allows(mend) and not mend.foreign else None
+
+    for frame, mend in result.mended("truncated").items() if runs else ():
+        result.mends[frame] = as_lines(frame, result.lines[0]) or mend
+    cut = result.mended("torn-frame", "truncated")
+    older = np.flatnonzero(result.sources < due.clip(max=len(result.run.rows) - 1))
+    whole = [*result.mended("blank"), *older.tolist()]
+    has_cuts = len({mend.cut for mend in cut.values()}) > 1
+    if max(runs, default=0) < 3 and not (has_cuts and (whole or runs)):
+        return
+    # Every cut must be on the edge of a line. Few of them are no reason to believe in long lines.
+    longest = result.lines[0].width if runs else (128 if len(cut) > 3 else 64) // itemsize
+    sizes = [Lines(longest >> halved) for halved in range(4) if longest * itemsize >> halved >= 32]
+    if lines := next((one for one in sizes if all(as_lines(at, one) for at in [*cut][:32])), None):
+        result.lines, result.is_cache_inferred = [lines], not runs
+        for frame in track([*cut, *whole, *result.unexplained], "Examining lines"):
+            if mended := as_lines(frame, lines):
+                result.mends[frame], result.sources[frame] = mended, due[frame]
+
+
+def _add_copies(result: Judgement, itemsize: int) -> None:
+    run, frames = result.run, np.arange(len(result.sources))
+    is_open = (run.moved > 0) & (result.sources == result.timing.due)
+    is_open[list(result.mends)] = False
+    # A repeated output shows the scene of its first appearance, whatever was due.
+    shown = result.sources[np.maximum.accumulate(frames * (run.moved > 0))]
+    mends, lines = copies(run, frames[is_open], shown, result.noise.variance**0.5, itemsize)
+    result.lines = result.lines if result.mended("stale-lines") else [lines]
+    result.mends |= mends

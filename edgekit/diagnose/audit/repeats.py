@@ -11,6 +11,7 @@ from edgekit.progress import track
 
 _DEEPEST_LAG = 8
 _COLUMNS = 256
+_WINDOW = 2**14
 
 
 def labels(frames: NDArray[Any]) -> Indices:
@@ -26,9 +27,9 @@ def labels(frames: NDArray[Any]) -> Indices:
 def usual_outputs(observed: NDArray[Any], inputs: Indices) -> Indices:
     """For each input, the frame with its most usual output, at the lag that agrees best."""
     rows = observed.reshape(len(observed), -1)
-    columns = np.sort(np.random.default_rng(0).permutation(rows.shape[1])[:_COLUMNS])
-    with np.errstate(all="ignore"):
-        sketch = np.nan_to_num(rows[:, columns].astype(np.float32)).clip(-1e15, 1e15)
+    size = rows.shape[1]
+    columns = np.sort(np.random.default_rng(0).choice(size, min(size, _COLUMNS), replace=False))
+    sketch = _tamed(rows[:, columns])
     lag = _most_consistent_lag(sketch, inputs)
     is_new = np.append(True, (sketch[1:] != sketch[:-1]).any(1))
     usual = np.zeros(inputs.max() + 1, int)
@@ -44,9 +45,17 @@ def usual_outputs(observed: NDArray[Any], inputs: Indices) -> Indices:
 
 
 def _central(rows: NDArray[Any], members: Indices) -> int:
+    """The member nearest to the others' median, so that a damaged one is not the standard."""
+    distances = np.zeros(len(members))
+    for at in range(0, rows.shape[1], _WINDOW):
+        values = _tamed(rows[members, at : at + _WINDOW])
+        distances += np.abs(values - np.median(values, axis=0)).sum(1)
+    return int(members[distances.argmin()])
+
+
+def _tamed(values: NDArray[Any]) -> NDArray[Any]:
     with np.errstate(all="ignore"):
-        values = np.nan_to_num(rows[members].astype(np.float32)).clip(-1e15, 1e15)
-    return int(members[np.abs(values - np.median(values, axis=0)).sum(1).argmin()])
+        return np.nan_to_num(values.astype(np.float32)).clip(-1e15, 1e15)
 
 
 def _most_consistent_lag(sketch: NDArray[Any], inputs: Indices) -> int:

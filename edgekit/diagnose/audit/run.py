@@ -1,12 +1,12 @@
 """The observed and the expected frames, served a block at a time in the same units."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from edgekit.diagnose.codes import is_whole
 from edgekit.progress import track
@@ -15,6 +15,7 @@ from edgekit.report import InputError
 Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
+Columns = slice | Indices
 
 REACH = 32
 """How many frames early or late an output is looked for."""
@@ -22,6 +23,7 @@ CELL = 16
 """Errors are summed over this many values, so that a short burst stands out from noise."""
 _FAR = 8.0
 _BLOCK_VALUES = 2**17
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -43,38 +45,61 @@ class Run:
         return int(self.observed.shape[1])
 
     @cached_property
+    def windows(self) -> list[slice]:
+        """A frame in pieces that fit the processor's cache."""
+        starts = range(0, self.size, _BLOCK_VALUES)
+        return [slice(at, min(at + _BLOCK_VALUES, self.size)) for at in starts]
+
+    @cached_property
+    def columns(self) -> Indices:
+        """Every place in a small frame, and cells from all over a large one."""
+        cells = -(-self.size // CELL)
+        chosen = np.random.default_rng(0).choice(cells, min(cells, 4096), replace=False)
+        columns = (np.sort(chosen)[:, None] * CELL + np.arange(CELL)).ravel()
+        return np.asarray(columns[columns < self.size])
+
+    @cached_property
     def moved(self) -> Indices:
         """How many values of each frame differ from the frame before."""
-        moved = np.full(len(self.observed), self.size)
-        for block in self.blocks(np.arange(1, len(moved)), "Comparing frames"):
-            rows = self.observed[block[0] - 1 : block[-1] + 1]
-            moved[block] = (rows[1:] != rows[:-1]).sum(1, dtype=np.int32)
+        moved = np.append(self.size, np.zeros(len(self.observed) - 1, int))
+        for block, window in self.blocks(len(moved) - 1, "Looking for repeats"):
+            rows = self.observed[block.start : block.stop + 1, window]
+            moved[1:][block] += np.bitwise_count(np.packbits(rows[1:] != rows[:-1], 1)).sum(1, int)
         return moved
 
     @cached_property
     def ends(self) -> tuple[float, float]:
-        """The least and the greatest observed value, in a sample of frames."""
-        seen = self.seen(self.sample(np.arange(len(self.observed))))
+        """The least and the greatest observed value, in a sample."""
+        seen = self.seen(self.sample(np.arange(len(self.observed))), self.columns)
         return float(seen.min()), float(seen.max())
 
-    def seen(self, frames: ArrayLike | slice) -> Floats:
-        values = self.observed[frames]  # type: ignore[index]
+    def seen(self, frames: Any, columns: Columns = _ALL) -> Floats:
+        values = _picked(self.observed, frames, columns)
         return _capped(values, self.scale / self.peak, self.zero_point)
 
-    def wanted(self, frames: ArrayLike, columns: Indices | None = None) -> Floats:
+    def wanted(self, frames: Any, columns: Columns = _ALL) -> Floats:
         """Frames before the first or after the last are served as those."""
-        rows = self.rows.take(frames, mode="clip")  # type: ignore[call-overload]
-        values = self.table[rows] if columns is None else self.table[rows[:, None, None], columns]
-        return _capped(values, 1 / self.peak)
+        rows = self.rows.take(frames, mode="clip")
+        return _capped(_picked(self.table, rows, columns), 1 / self.peak)
 
-    def blocks(self, frames: Indices, doing: str) -> Iterator[Indices]:
-        """`frames` in pieces that fit the processor's cache."""
+    def errors(self, frames: Indices, sources: Indices) -> Floats:
+        """Of each of `frames` against an expected frame."""
+        found = np.zeros((len(frames), len(self.windows), 2))
+        for block, window in self.blocks(len(frames), "Comparing frames"):
+            left = self.seen(frames[block], window)
+            left -= self.wanted(sources[block], window)
+            found[block, window.start // _BLOCK_VALUES] = errors(left)
+        return combined(found.swapaxes(0, 1))
+
+    def blocks(self, count: int, doing: str) -> Iterator[tuple[slice, slice]]:
+        """Rows and columns that cover `count` frames."""
         step = max(1, _BLOCK_VALUES // self.size)
-        return (frames[at : at + step] for at in track(range(0, len(frames), step), doing))
+        for at in track(range(0, count, step), doing):
+            yield from ((slice(at, min(at + step, count)), window) for window in self.windows)
 
     def sample(self, frames: Indices, most: int = 64) -> Indices:
         """Some of `frames`, fewer when they are large, at no regular interval."""
-        count = min(len(frames), most, max(3, 2**22 // self.size))
+        count = min(len(frames), most, max(5, 2**24 // self.size))
         return np.sort(np.random.default_rng(0).choice(frames, count, replace=False))
 
 
@@ -104,6 +129,12 @@ def errors(difference: Floats) -> Floats:
     return np.stack([cells.sum(-1), cells.max(-1)], axis=-1)
 
 
+def combined(windows: Iterable[Floats]) -> Floats:
+    """The `errors` of whole frames, from those of their windows."""
+    parts = np.array([*windows], float)
+    return np.stack([parts[..., 0].sum(0), parts[..., 1].max(0)], axis=-1)
+
+
 def freedom(difference: Floats) -> float:
     """How many values share a typical frame's error: one or two for a softmax."""
     squares = np.square(difference, dtype=float)
@@ -112,19 +143,26 @@ def freedom(difference: Floats) -> float:
     return float(np.median(shares)) if shares.size else float(difference.shape[1])
 
 
+def _picked(table: NDArray[Any], rows: Any, columns: Columns) -> NDArray[Any]:
+    if not isinstance(columns, slice):
+        rows = np.reshape(rows, np.shape(rows) + (1,) * columns.ndim)
+    return np.asarray(table[rows, columns])
+
+
 def _capped(values: NDArray[Any], gain: float, zero_point: float = 0) -> Floats:
     with np.errstate(all="ignore"):
         centred = values - np.float32(zero_point) if zero_point else values
         wide = np.result_type(centred, np.float32)
         scaled = np.multiply(centred, gain, dtype=wide).astype(np.float32, copy=False)
-        np.maximum(np.fmin(scaled, _FAR, out=scaled), -_FAR, out=scaled)
+        if not -_FAR <= scaled.min(initial=0) <= scaled.max(initial=0) <= _FAR:
+            np.maximum(np.fmin(scaled, _FAR, out=scaled), -_FAR, out=scaled)
     return np.asarray(scaled)
 
 
 def _peak(table: NDArray[Any]) -> float:
-    step = max(1, _BLOCK_VALUES // table.shape[1])
     peak = -1.0
-    for block in (table[at : at + step] for at in range(0, len(table), step)):
+    pieces = np.nditer(table, ["external_loop", "buffered"], buffersize=_BLOCK_VALUES)
+    for block in map(np.asarray, pieces):
         ends = np.abs([float(block.min()), float(block.max())])
         if not np.isfinite(ends).all():
             ends = np.abs(block[np.isfinite(block)])
@@ -138,7 +176,7 @@ def _dequantised(run: Run) -> Run:
     """Fit scale and zero point on stretches of the run, each at the lag that suits it best."""
     fresh = np.flatnonzero(run.moved)
     count, length = len(run.observed), min(len(fresh), -(-32 // run.size))
-    columns = np.random.default_rng(0).permutation(run.size)[None, :2048]
+    columns = np.random.default_rng(0).permutation(run.columns)[:2048]
     lags = np.array(sorted(range(-REACH, REACH + 1), key=abs))[: 2 * count - 3 or 1]
     fits = []
     for start in np.unique(np.geomspace(1, len(fresh) - length + 1, 24).astype(int) - 1):

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from edgekit.diagnose.audit.repeats import stuck
-from edgekit.diagnose.audit.run import REACH, Floats, Indices, Run, freedom
+from edgekit.diagnose.audit.run import CELL, REACH, Floats, Indices, Run, freedom
 from edgekit.progress import track
 
 # Costs are log-likelihoods. One odd frame costs less than a change of offset, and two cost more.
@@ -79,9 +79,14 @@ def align(run: Run, fresh: Indices, floor: float) -> Timing:
 
 
 def _queue_depth(run: Run, wanted: Floats) -> int:
-    """A queue that is filling returns its first output again, to the bit."""
-    shown = wanted.take(np.arange(len(run.observed)), axis=0, mode="clip")
-    depth = int(np.append(stuck(run, changes(shown))[1:], False).argmin())
+    """A queue that is filling returns a blank buffer, or its first output again to the bit."""
+    frames = np.arange(len(run.observed))
+    first = frames[: _DEEPEST_QUEUE + 1]
+    is_blank = (np.ptp(run.seen(first, run.columns), axis=1) == 0) & (run.size >= CELL)
+    is_blank &= np.ptp(run.wanted(first, run.columns), axis=1) > 0
+    shown = wanted.take(frames, axis=0, mode="clip")
+    is_waiting = is_blank if is_blank[0] else stuck(run, changes(shown))[1:]
+    depth = int(np.append(is_waiting, False).argmin())
     return depth if depth <= _DEEPEST_QUEUE else 0
 
 
@@ -96,17 +101,19 @@ def _squared(rows: Floats) -> Floats:
 
 def _sketches(run: Run) -> list[Floats]:
     width = min(run.size, int(np.clip(_SKETCH_VALUES // len(run.observed), 96, 4096)))
-    signs = np.random.default_rng(0).integers(0, 2, run.size, np.int8) * np.float32(2) - 1
-    whole = run.size // width * width
+    window = run.windows[0].stop
     sketches = []
-    for frames, count in ((run.seen, len(run.observed)), (run.wanted, len(run.rows))):
-        sketch = np.empty((count, width), np.float32)
-        for block in run.blocks(np.arange(count), "Reading frames"):
-            values = frames(block)
-            values *= signs
-            folded = values[:, :whole].reshape(len(block), -1, width).sum(1)
-            folded[:, : run.size - whole] += values[:, whole:]
-            sketch[block] = folded
+    for read, count in ((run.seen, len(run.observed)), (run.wanted, len(run.rows))):
+        signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), window)
+        sketch = np.zeros((count, width), np.float32)
+        for block, columns in run.blocks(count, "Reading frames"):
+            values = read(np.arange(block.start, block.stop), columns)
+            values *= signs[: values.shape[1]]
+            # Each window is turned, or those of a plain picture would add up alike.
+            whole, turn = values.shape[1] // width * width, columns.start // window
+            folded = values[:, :whole].reshape(len(values), -1, width).sum(1)
+            folded[:, : values.shape[1] - whole] += values[:, whole:]
+            sketch[block] += np.roll(folded, turn, 1) if turn else folded
         sketches.append(sketch)
     return sketches
 
@@ -129,7 +136,7 @@ def _first_noise(run: Run, seen: Floats, wanted: Floats, fresh: Indices) -> tupl
     )
     probes = run.sample(frames, 16)
     nearest = probes + _BAND[distances[np.searchsorted(frames, probes)].argmin(1)]
-    spread = freedom(run.seen(probes) - run.wanted(nearest))
+    spread = freedom(run.seen(probes, run.columns) - run.wanted(nearest, run.columns))
     # A frame of few values is like some other by chance; several in a row are not.
     stretches = np.array_split(distances, max(1, int(len(frames) * min(1, spread / 8))))
     least = [np.quantile(stretch, 0.7, axis=0, method="lower").min() for stretch in stretches]

@@ -11,11 +11,14 @@ from edgekit.diagnose.audit.findings import counted
 from edgekit.diagnose.audit.given import Given, read_given
 from edgekit.diagnose.audit.judge import Judgement, judge
 from edgekit.diagnose.audit.run import Indices, Run, paired
+from edgekit.diagnose.codes import grid_step
 from edgekit.diagnose.rates import clean_runs_needed, rate_interval
-from edgekit.report import Curves, Finding, InputError, Report, brief
+from edgekit.report import Certainty, Curves, Finding, InputError, Report, brief
 
 _MOST_ROWS = 1000
 _SMALL_NOISE = 0.05
+"""The steady error that any device is excused, relative to the spread of the values."""
+_INT8_NOISE = 0.15
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -76,7 +79,11 @@ def _compared(given: Given, run: Run, informative: NDArray[np.bool_]) -> AuditRe
         report.facts |= {"scale": run.scale, "zero_point": run.zero_point}
     report.pictures = lambda: _pictures(result, report.bad_frames)
     if has_truth and not result.matches:
-        _explain_first_frame(report, given)
+        report.notes.append("Faults in time can be judged only once a single frame is right.")
+        report.bad_frames = list(range(len(given.observed)))
+        _steady_error(report, ("proven", "likely"))
+        if len(given.observed) > 2 and not run.moved[1:].any() and np.ptp(run.rows):
+            report.findings += findings.of_stuck_output(run, run.rows)
     elif not has_truth and result.relative_noise > _SMALL_NOISE:
         summary = f"Runs of the same input differ by {result.relative_noise:.0%} as a rule."
         varying = np.flatnonzero(result.errors[:, 0])
@@ -86,22 +93,34 @@ def _compared(given: Given, run: Run, informative: NDArray[np.bool_]) -> AuditRe
         _add_unexplained(report, result)
         _note_blind_spots(report, result, has_truth)
         report.rows = _rows(report, result)
+        if result.relative_noise > _excused(run) and not report.findings and not report.summary:
+            _steady_error(report, ("proven",))
     return report
 
 
-def _explain_first_frame(report: AuditReport, given: Given) -> None:
+def _excused(run: Run) -> float:
+    """Only outputs that lie on an 8-bit grid may be more than a few percent off."""
+    values = run.observed[len(run.observed) // 2, run.columns]
+    is_int8 = len(values) >= 16 and (values.itemsize == 1 or grid_step(values))
+    return _INT8_NOISE if is_int8 else _SMALL_NOISE
+
+
+def _steady_error(report: AuditReport, believed: tuple[Certainty, ...]) -> None:
     """Every frame is wrong, which is a fault of tensors and not of time."""
     from edgekit.diagnose.explain import explain
 
-    assert given.expected is not None
-    report.verdict, report.bad_frames = "unexplained", list(range(len(given.observed)))
+    report.verdict = "unexplained"
     report.summary = f"A typical frame is {100 * report.facts['noise']:.3g}% off, at any lag."
-    report.notes.append("Faults in time can be judged only once a single frame is right.")
-    explained = explain(np.atleast_1d(given.expected[0]), np.atleast_1d(given.observed[0]))
-    if explained.verdict == "fault":
-        report.findings = [f for f in explained.findings if f.certainty != "possible"]
-    if len(given.observed) > 2 and not report.run.moved[1:].any() and np.ptp(report.run.rows):
-        report.findings += findings.of_stuck_output(report.run, report.run.rows)
+    report.notes.append(
+        "int8 arithmetic can cost a model that much, and so can a wrong input: "
+        "replay on one frame tells them apart."
+    )
+    expected, observed = report.frame(0)
+    explained = explain(np.atleast_1d(np.asarray(expected)), np.atleast_1d(observed))
+    causes = [found for found in explained.findings if found.certainty in believed]
+    # Rounding alone cannot be why the frames differ by this much.
+    if explained.verdict == "fault" and {found.kind for found in causes} - {"quantisation"}:
+        report.findings, report.bad_frames = causes, list(range(len(report.run.observed)))
 
 
 def _hit(found: Finding) -> list[int]:
@@ -137,8 +156,8 @@ def _note_blind_spots(report: AuditReport, result: Judgement, has_truth: bool) -
         report.notes.append("Inputs were compared with their own repeats; a steady error passes.")
     if result.relative_noise > (_SMALL_NOISE if has_truth else 1e-4):
         report.notes.append(
-            f"Frames are {result.relative_noise:.1%} off as a rule. That was taken for the "
-            "device's noise, and smaller faults hide in it; explain(*report.frame(0)) examines it."
+            f"Frames are {result.relative_noise:.1%} off as a rule. Smaller faults hide "
+            "in that; explain(*report.frame(0)) examines it."
         )
     if beyond := int((due >= count).sum()):
         if len(due) > count:
@@ -163,8 +182,9 @@ def _concluded(report: AuditReport) -> AuditReport:
     count, bad = len(report.run.observed), len(report.bad_frames)
     if report.findings:
         report.verdict = "fault"
-        kinds = ", ".join(dict.fromkeys(found.kind for found in report.findings))
-        report.summary = f"This run of {counted(count)} shows: {kinds}."
+        report.summary = " ".join(
+            found.summary.split(". ")[0].rstrip(".") + "." for found in report.findings
+        )
     elif not report.is_compared:
         return report
     low, high = rate_interval(bad, count)

@@ -203,8 +203,8 @@ def _swallowed(lines: Sequence[str]) -> Iterator[Slip]:
             start = number if _is_number(setting[4].partition(" ")[0]) else 0
         if start and ends:
             if lost:
-                cause = f"the comment after the number swallows {', '.join(lost[:6])}"
-                more = f" and {len(lost) - 6} more" if len(lost) > 6 else ""
+                cause = f"the comment after the number swallows {', '.join(lost[:3])}"
+                more = f" and {len(lost) - 3} more" if len(lost) > 3 else ""
                 yield Slip(start, lost[0], cause + more, "Put each comment on its own line.")
             start, lost = 0, []
 

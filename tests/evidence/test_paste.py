@@ -253,6 +253,15 @@ def test_damage_far_down_a_long_table_is_refused(text, cause):
         load(text)
 
 
+def test_headers_of_a_long_table_are_not_data(tmp_path):
+    header = ",".join(map(str, range(900)))
+    (tmp_path / "wide.csv").write_text(header + ("\n" + "0.5," * 899 + "0.5") * 6)
+    assert load(tmp_path / "wide.csv").shape == (6, 900)
+    assert load("shape: 30 100\n" + "nan\n" * 3000).shape == (30, 100)
+    assert load("shape: 30 100\n0.5\n" + "nan\n" * 2999).shape == (30, 100)
+    assert load("00 00 00 00\n" * 900, dtype="float32").shape == (900,)
+
+
 def test_the_end_of_a_long_table_counts_too():
     assert np.max(read("0.5\n" * 3000 + "0.123456").tolerance) < 1e-6
     assert load("1\n" * 3000 + "0.5")[-1] == 0.5

@@ -62,9 +62,7 @@ def figures(given: Any, what: str, default: float = 0) -> tuple[float, ...]:
         return (default,)
     words = given.replace(",", " ").split() if isinstance(given, str) else np.ravel(given)
     try:
-        fractions = [
-            str(word).partition("/") if isinstance(word, str) else (word, "", "") for word in words
-        ]
+        fractions = (str(word).partition("/") for word in words)
         numbers = tuple(float(top) / float(bottom or 1) for top, _, bottom in fractions)
     except (ValueError, TypeError, ZeroDivisionError):
         numbers = ()

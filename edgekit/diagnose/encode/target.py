@@ -43,10 +43,7 @@ def from_tidl(config: tidl.Config, tensor: Tensor) -> Target:
     fitting = {entry for entry in inputs if _layouts(tensor, entry.shape)}
     if len(inputs) > 1 and len(fitting) != 1:
         raise InputError(f"{len(fitting)} of the config's inputs fit shape {tensor.values.shape}")
-    return tidl_target(fitting.pop() if fitting else inputs[0])
-
-
-def tidl_target(entry: tidl.Input) -> Target:
+    entry = fitting.pop() if fitting else inputs[0]
     if any(abs(scale) < 1e-15 for scale in entry.scale):
         raise InputError("inScale is 0, which erases the input")
     std = tuple(1 / scale for scale in entry.scale)

@@ -62,6 +62,8 @@ def launch(words: Sequence[str]) -> int:
     server = command(folder.absolute(), flags)
     # Jupyter prefers a user's own "python3" kernel unless told, and that one lacks edgekit.
     os.environ.setdefault("JUPYTER_PREFER_ENV_PATH", "1")
+    # So that the commands which the notebooks print also work in the lab's terminal.
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     if sys.platform == "win32":
         return subprocess.call(server)
     os.execv(server[0], server)

@@ -78,7 +78,8 @@ class Workbench:
         replaced, self._cancelled = self._cancelled, Event()
         replaced.set()
         self._list_items()
-        self.save.disabled, self.shown.children = True, []
+        outdated, self.shown.children, self.save.disabled = self.shown.children, [], True
+        _close(outdated)
         calls = plan(
             self.desk.items, **{key: box.value.strip() for key, box in self.options.items()}
         )
@@ -176,6 +177,13 @@ class Workbench:
         reference, dump = packed_example()
         as_received = Buffer(np.frombuffer(dump, np.uint8), Storage("int8"), reference.shape)
         return live_or_still(self.box, Comparison((Buffer.of(reference), as_received, 0)))
+
+
+def _close(outdated: Any) -> None:
+    """ipywidgets keeps every open widget alive, and with it the tensors that it shows."""
+    for widget in outdated:
+        _close(getattr(widget, "children", ()))
+        widget.close()
 
 
 def _options() -> dict[str, Any]:

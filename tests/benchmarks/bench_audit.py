@@ -82,7 +82,11 @@ def accuracy(what, cases):
     for case in cases:
         grade = frame_cases.grade(edgekit.audit(case.observed, case.expected), case.truth)
         (faulty if case.truth else healthy)[grade] += 1
-    yield Row(f"audit, healthy {what}", result=f"{healthy['right']} of {healthy.total()} clean")
+    yield Row(
+        f"audit, healthy {what}",
+        result=f"of {healthy.total()}: {healthy['right']} clean, {healthy['unexplained']} "
+        f"unexplained for their steady error, {healthy['false']} with a false finding",
+    )
     yield Row(
         f"audit, {what} with 1 to 3 faults",
         result=f"of {faulty.total()}: {faulty['right']} right in every detail, {faulty['kinds']} "

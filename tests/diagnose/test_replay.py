@@ -80,11 +80,32 @@ def test_an_unknown_mistake_is_unexplained(bug, device, int8):
     assert (report.verdict, report.findings) == ("unexplained", [])
 
 
+@pytest.mark.parametrize("device", ["float", "int8"])
+@pytest.mark.parametrize("change", ["gamma", "smear"])
+def test_a_mild_unknown_mistake_is_not_clean(change, device, int8):
+    x = tensor()
+    x = {"gamma": x + 0.15 * np.sin(3 * x), "smear": 0.75 * x + 0.25 * np.roll(x, 1, 3)}[change]
+    report = replay(NET, tensor(), output(int8 if device == "int8" else NET, input=x))
+    assert 0.05 < report.facts["error_without_mistakes"] < 0.3
+    assert (report.verdict, report.findings) == ("unexplained", [])
+
+
+def test_a_saturated_softmax_proves_nothing():
+    net = network(classes=10, last="Softmax")
+    report = replay(net, tensor(), output(net, input=255 * tensor()))
+    assert [finding.certainty for finding in report.findings] in ([], ["likely"])
+
+
+def test_a_gain_is_not_excused_on_a_float_device():
+    assert replay(NET, tensor(), 1.12 * output(NET, input=tensor())).verdict != "clean"
+
+
 def test_an_exact_match_is_proven_and_gives_the_input_back():
     report = replay(NET, tensor(), output(NET, input=tensor("to_tensor_only")))
     (finding,) = report.findings
     assert (finding.certainty, finding.evidence["std"]) == ("proven", [255])
     np.testing.assert_allclose(report.device_inputs["input"], tensor("to_tensor_only"), atol=1e-5)
+    assert report.summary.startswith("Input 'input' is wrong: normalised as 0..1")
     assert len(report.pictures()[0].panels) == 2
     names = {"np": np, "pixels": np.asarray(PHOTO.resize((SIDE, SIDE), 2))}
     exec(finding.fix.splitlines()[-1], names)
@@ -183,6 +204,12 @@ class TestSeveralInputs:
 
     def test_one_never_set(self):
         assert self.replayed(left=0 * tensor()) == {"input-unset": ["left"]}
+
+    def test_one_never_set_under_noise(self):
+        correct = {"left": tensor(), "right": tensor("fit"), "gain": np.ones((1, 8, 1, 1), "f4")}
+        y = output(self.net, **(correct | {"left": 0 * tensor()}))
+        y *= np.random.default_rng(0).normal(1, 0.02, y.shape)
+        assert kinds(replay(self.net, correct, y)) == ["input-unset"]
 
     def test_swapped_and_both_bgr(self):
         found = self.replayed(left=tensor("fit", "imread"), right=tensor("imread"))

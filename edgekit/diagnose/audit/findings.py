@@ -8,7 +8,7 @@ import numpy as np
 from edgekit.diagnose.audit.given import Given
 from edgekit.diagnose.audit.judge import Judgement
 from edgekit.diagnose.audit.repeats import stuck
-from edgekit.diagnose.audit.run import REACH, Indices, Mask, Run
+from edgekit.diagnose.audit.run import Indices, Mask, Run
 from edgekit.diagnose.audit.timing import changes
 from edgekit.diagnose.codes import grid_step
 from edgekit.report import Certainty, Finding
@@ -82,8 +82,8 @@ def of_stuck_output(run: Run, inputs: Indices | None) -> Iterator[Finding]:
 
 def _of_timing(result: Judgement, certainty: Certainty) -> Iterator[Finding]:
     """Lag, and frames that never came. The offset of a run is its gaps so far, less its lag."""
-    offsets, count = _offsets(result), len(result.sources)
-    frames = np.arange(count)
+    count = len(result.sources)
+    offsets = result.timing.due - np.arange(count)
     steps = np.diff(offsets, prepend=0)
     short = max(0, len(result.run.rows) - count)
     lost: list[int] = []
@@ -96,7 +96,7 @@ def _of_timing(result: Judgement, certainty: Certainty) -> Iterator[Finding]:
         gaps += [int(frame)] * bool(gap)
         depth[frame:] = late = late - steps[frame] + gap
     if depth.any():
-        yield _lag(result, certainty, depth, frames + offsets)
+        yield _lag(result, certainty, depth)
     if lost:
         summary = f"{counted(len(lost))} gave no output, so later outputs come too soon."
         yield finding("dropped-frame", certainty, summary, lost, seen_at=gaps)
@@ -106,21 +106,8 @@ def _of_timing(result: Judgement, certainty: Certainty) -> Iterator[Finding]:
         yield finding("dropped-frame", "possible", summary, tail, seen_at=[])
 
 
-def _offsets(result: Judgement) -> Indices:
-    """A change of several frames may come in steps, which then belong to the change."""
-    frames = np.arange(len(result.sources))
-    offsets, own = result.timing.due - frames, result.sources - frames
-    for frame in np.flatnonzero(np.diff(offsets)) + 1:
-        low, high = sorted(offsets[frame - 1 : frame + 1])
-        near = frames[max(0, frame - min(high - low, REACH)) : frame + min(high - low, REACH)]
-        between = near[(low < own[near]) & (own[near] < high)]
-        offsets[between] = own[between]
-    result.timing.due[:] = frames + offsets
-    return offsets
-
-
-def _lag(result: Judgement, certainty: Certainty, depth: Indices, due: Indices) -> Finding:
-    late = np.flatnonzero(depth)
+def _lag(result: Judgement, certainty: Certainty, depth: Indices) -> Finding:
+    late, due = np.flatnonzero(depth), result.timing.due
     usual = int(np.bincount(depth[late]).argmax())
     rows = result.timing.wanted
     shown, owed = (rows.take(at, axis=0, mode="clip") for at in (due[late], (due + depth)[late]))
@@ -138,11 +125,6 @@ def _of_whole_frames(result: Judgement, certainty: Certainty, is_stuck: Mask) ->
     moved = (sources != due.clip(0, len(result.run.rows) - 1)) & (due >= 0)
     is_same = result.run.moved == 0
     held = is_stuck | (moved & (is_same | (np.diff(sources, prepend=-1) == 0)))
-    # On slow video the first frames of a freeze are within the noise of where they should be.
-    for stretch in stretches(moved & (sources < due)):
-        hidden = due[stretch[0]] - sources[stretch[0]] - 1
-        if len(stretch) > 2 and held[stretch[1:]].all():
-            held[max(1, stretch[0] - hidden) : stretch[0] + 1] = True
     yield from _of_held(held, is_same, certainty)
     if (strays := np.flatnonzero(moved & ~held)).size:
         summary = f"{counted(len(strays))} returned another frame's output."

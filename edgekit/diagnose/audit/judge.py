@@ -85,14 +85,14 @@ def _healthy_errors(
 ) -> tuple[Floats, float]:
     """Errors of which most, at least, are noise alone, and how many values share them."""
     sources = timing.due[probes]
-    # If most of the run is frozen, its middle frame is, and may be far from its source.
-    held = np.square(timing.wanted - timing.seen[len(timing.seen) // 2]).sum(1).argmin()
-    for rival in (timing.nearest[probes], np.full(len(probes), held)):
-        own, other = timing.distance(probes, sources), timing.distance(probes, rival)
-        is_better = own > other * timing.margin(1)
-        if timing.freedom >= 4 or is_better.mean() > 0.75:
-            sources = np.where(is_better, rival, sources)
-            measured[is_better] = run.errors(probes[is_better], sources[is_better])
+    nearest = timing.nearest[probes]
+    # Most of the run may be frozen, and so far from its sources.
+    is_better = timing.distance(probes, sources) > timing.distance(probes, nearest) * timing.margin(
+        1
+    )
+    if timing.freedom >= 4 or is_better.mean() > 0.75:
+        sources = np.where(is_better, nearest, sources)
+        measured[is_better] = run.errors(probes[is_better], sources[is_better])
     left = run.seen(probes, run.columns) - run.wanted(sources, run.columns)
     typical, spread = np.median(measured, axis=0), freedom(left)
     # Most frames may be damaged. Mend some, on the guess that their quiet cells are healthy.
@@ -140,8 +140,6 @@ def _mend(result: Judgement, suspects: Indices, itemsize: int) -> None:
     run, noise = result.run, result.noise
     if suspects.size:
         result.lines = line_sizes([*map(result.suspect, run.sample(suspects, 24))], itemsize)
-    # Real int8 noise comes in bursts, which the odds, made for even noise, take for evidence.
-    burstiness = max(1, result.typical[1] / (3 * CELL * noise.variance))
     for frame in track(suspects.tolist(), "Examining frames"):
         # Noise grows with the signal, so a frame stronger than most is allowed more.
         wanted = run.wanted(result.sources[frame], run.columns)
@@ -153,7 +151,7 @@ def _mend(result: Judgement, suspects: Indices, itemsize: int) -> None:
             mend = result.suspect(frame).mend(result.lines[0])
             gain = error / np.maximum(mend.left, noise.variance)
             odds = error[0] / (2 * noise.variance) - noise.cost(mend)
-            if noise.allows(mend, slack) and gain.max() > 1.5 and odds > 10 * burstiness:
+            if noise.allows(mend, slack) and gain.max() > 1.5 and odds > 10:
                 result.mends[frame] = mend
                 continue
         if is_far:

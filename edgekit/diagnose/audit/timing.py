@@ -202,8 +202,8 @@ def _is_better(timing: Timing, frames: Indices, offset: int, rival: int) -> bool
     wins, losses = (old > new * margin)[ready].sum(), (new > old * margin).sum()
     if wins > max(2 * losses, differ.sum() / (2 if is_white else 4)):
         return True
-    centred = [_squared(left - left.mean(0)) for left in (ours, theirs)]
-    return _is_less(*steps) or (is_white and _is_less(*centred))
+    gains = steps[1] - steps[0]
+    return len(gains) >= 8 and bool(gains.mean() > 4 * gains.std() / len(gains) ** 0.5)
 
 
 def _without_freezes(timing: Timing, frames: Indices, offset: int) -> Indices:
@@ -212,12 +212,6 @@ def _without_freezes(timing: Timing, frames: Indices, offset: int) -> Indices:
     repeat = is_new.cumsum()
     is_wrong = timing.distance(frames, frames + offset) > timing.noise * timing.margin(1)
     return np.compress(is_new | ~np.isin(repeat, repeat[is_wrong]), frames)
-
-
-def _is_less(ours: Floats, theirs: Floats) -> bool:
-    """By four standard errors."""
-    gains = theirs - ours
-    return len(gains) >= 8 and bool(gains.mean() > 4 * gains.std() / len(gains) ** 0.5)
 
 
 def _is_still(timing: Timing, frames: Indices, offset: int) -> bool:

@@ -233,7 +233,7 @@ def _resizes(feed: Feed) -> Iterator[Mistake]:
                 Stage.RESIZE,
                 lambda _, way=(framing, habits, step): resized(*way),  # type: ignore[misc]
                 {"method": framing, "interpolation": interpolation, "correct_method": right},
-                is_common=habits == usual and framing != right,
+                is_common=habits == (Habits("nearest") if framing == right else usual),
                 may_be_meant=framing == "stretched",
                 is_detail=any(flags) or (habits != usual and framing != right),
                 traits=frozenset({framing, habits}),

@@ -3,6 +3,9 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+import numpy as np
+
+from edgekit.diagnose.codes import is_whole
 from edgekit.diagnose.replay.feeds import Feed
 from edgekit.diagnose.replay.mistakes import Mistake
 from edgekit.diagnose.replay.search import EXACT, Trial
@@ -45,7 +48,7 @@ class Decision:
     allowed: float
     tie: float
     """The error up to which a trial fits as well as the best."""
-    is_likely: bool = False
+    certainty: Certainty = "possible"
 
 
 def allowed_error(int8_error: float) -> float:
@@ -81,13 +84,23 @@ def decide(trials: list[Trial], int8_error: float, targets: Collection[Target]) 
     by_luck = len(trials) * share**size
     if by_luck < 0.05 and _is_convincing(best, share, allowed, is_int8=bool(int8_error)):
         # The few outputs of one model move alike under many mistakes.
-        is_likely = best.error <= allowed and (size >= FEW_VALUES or share < 0.2)
-        return Decision(correct, [best, *filter(is_rival, trials)], allowed, tie, is_likely)
+        is_near = best.error <= allowed and (size >= FEW_VALUES or share < 0.2)
+        certainty = _certainty(best, targets, is_near)
+        return Decision(correct, [best, *filter(is_rival, trials)], allowed, tie, certainty)
     is_quantised = all(target.is_quantised for target in targets)
     excused = min(max(_FLOAT_NOISE, 1.6 * int8_error * is_quantised), _MOST_NOISE / 2)
     is_beaten = any(_TIE * doubt(t) < correct.error for t in trials if len(t.mistakes) == 1)
     is_healthy = (correct.error <= excused or correct.is_rounding) and not is_beaten
     return Decision(correct, [correct] if is_healthy else [], excused, tie)
+
+
+def _certainty(best: Trial, targets: Collection[Target], is_near: bool) -> Certainty:
+    """Many inputs give one label, or saturate a softmax alike, so matching that is no proof."""
+    levels = np.unique(np.concatenate([target.values for target in targets]).round(5))
+    is_label = len(levels) <= 2 and is_whole(levels)
+    if best.is_rounding and (best.error <= EXACT or best.freedom >= 4) and not is_label:
+        return "proven"
+    return "likely" if is_near else "possible"
 
 
 def _is_convincing(best: Trial, share: float, allowed: float, is_int8: bool) -> bool:
@@ -104,9 +117,9 @@ def findings(decision: Decision, feeds: dict[str, Feed]) -> list[Finding]:
         feed = feeds[mistake.inputs[0]]
         if all(forms) and not (feed.is_assumed and mistake.may_be_meant):
             others = sorted({form.what for form in forms if form} - {mistake.what})
-            certainty: Certainty = "likely" if decision.is_likely else "possible"
-            if best.is_rounding and not feed.is_assumed:
-                certainty = "proven" if best.error <= EXACT or best.freedom >= 4 else certainty
+            certainty = decision.certainty
+            if feed.is_assumed and certainty == "proven":
+                certainty = "likely"
             if mistake.kind == "input-unset" and feed.order and not best.is_rounding:
                 certainty, others = "possible", [*others, "scaled far down"]
             found.append(_finding(mistake, certainty, others, feed))

@@ -11,21 +11,17 @@ _AFTER_TIME = "|".join(
         rf"(?:\w+ +)?\d+ +\d+ {_LEVEL} [^:\n]{{0,80}}:",  # threadtime, perhaps with a uid
         rf"(?:\d+-\d+/\S+ )?{_BRIEF}",  # older Android Studio, and `logcat -v time`
         rf"\d+-\d+ +(?:\S+ +){{1,3}}?{_LEVEL}(?: |$)",  # newer Android Studio
+        rf"(?:[^\W\d]\S*+ +){{0,2}}?{_LEVEL}  ",  # the same, with columns hidden
     ]
 )
 _PREFIX = (
     r"(?:[ \t]*(?:> ?)+)?"
     rf"(?:[ \t]*(?:(?:{_DATE})?{_TIME}:? +(?:{_AFTER_TIME})?|{_BRIEF}|\[(?:{_DATE})?{_TIME}\]) ?)?"
 )
-_AT_START = re.compile(_PREFIX)
 # Starting with a literal lets the search skip from line to line.
 _AFTER_NEWLINE = re.compile(rf"\n(?=[ \t]*(?:[>\[]|{_LEVEL}/|\d+[-/:])){_PREFIX}", re.MULTILINE)
 
 
-def strip_prefix(line: str) -> str:
-    return _AT_START.sub("", line, count=1)
-
-
 def strip_prefixes(text: str) -> str:
-    """`strip_prefix` on every line. Line numbers are kept."""
+    """Line numbers are kept."""
     return _AFTER_NEWLINE.sub("\n", "\n" + text)[1:]

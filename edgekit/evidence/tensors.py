@@ -71,7 +71,7 @@ def read(
     lengths, kind = parse_shape(shape), None if dtype is None else type_name(dtype)
     if isinstance(source, str) and name is None:
         source, name = _file_and_name(source)
-    tensors = _read_all(source, kind)
+    tensors = read_all(source, kind)
     with _about(next(iter(tensors.values())).file_name):
         tensor = _pick(tensors, None if attributes is not None and len(tensors) == 1 else name)
         if kind not in (None, "uint8") and _is_buffer(tensor):
@@ -88,12 +88,8 @@ def read(
         return tensor.fit(lengths) if lengths and tensor.typed else tensor
 
 
-def read_all(source: Any) -> dict[str, Tensor]:
-    """Every tensor in a source, by name. Those without one are numbered from 1."""
-    return _read_all(source, None)
-
-
-def _read_all(source: Any, dtype: str | None) -> dict[str, Tensor]:
+def read_all(source: Any, dtype: str | None = None) -> dict[str, Tensor]:
+    """Every tensor in a source, by name or else numbered from 1. `dtype` only settles doubts."""
     path = as_path(source)
     with _about(path.name if path else ""):
         tensors = _from_file(path, dtype) if path else _from_memory(source, dtype)

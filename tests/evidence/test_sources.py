@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from edgekit import InputError
-from edgekit.evidence.logcat import strip_prefix, strip_prefixes
+from edgekit.evidence.logcat import strip_prefixes
 from edgekit.evidence.sources import as_path, named, parse_shape, read_bytes, read_text
 
 
@@ -107,5 +107,5 @@ def test_named():
 )
 def test_log_prefixes(prefix):
     line = "signal 11: A 0.5"
-    assert strip_prefix(prefix + line) == line
+    assert strip_prefixes(prefix + line) == line
     assert strip_prefixes(f"{prefix}{line}\n\n{prefix}{line}") == f"{line}\n\n{line}"

@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 from edgekit import progress
-from edgekit.evidence.logcat import strip_prefix, strip_prefixes
+from edgekit.evidence.logcat import strip_prefixes
 
 READ_WHOLE = 2**18
 """Logs of up to this many characters are read in full."""
@@ -96,4 +96,4 @@ def _rejoined(lines: list[str]) -> str:
 
 
 def _starts_record(line: str, before: str) -> bool:
-    return line[:6] == before[:6] or strip_prefix(line).strip() != line.strip()
+    return line[:6] == before[:6] or strip_prefixes(line).strip() != line.strip()

@@ -6,6 +6,7 @@ import re
 from typing import Literal, NamedTuple
 
 from edgekit.evidence.paste.printed import ARRAY, GAP, NUMBER, split
+from edgekit.progress import pulse
 
 SHAPE_WORD = r"(?i:shape|dims?|dimensions?|size|形状|维度)"
 
@@ -22,6 +23,7 @@ _SHORT_LABEL = re.compile(r"(?:[\w\[\](),.]{1,40}+ ?){1,4}+ *(?:[:=]|->)?")
 _FIRST_WORD = re.compile(r"[-+]?\.?\d")
 _MISSING = re.compile(r"(?i)#?n/?a|null|none|#[a-z/\d]+[!?]").fullmatch
 _IS_WORD = re.compile(rf"{NUMBER}|\.\.\.").fullmatch
+_DIGITS_ALIKE = str.maketrans("123456789", "000000000")
 
 
 class Part(NamedTuple):
@@ -35,8 +37,24 @@ class Part(NamedTuple):
     """The label with its numbers masked, so that out[0] and out[1] are alike; or the damage."""
 
 
-def parts_of(line: str) -> list[Part]:
-    """What a line holds. Which digits it has makes no difference."""
+def parts_by_line(lines: list[str]) -> list[list[Part]]:
+    """What each line holds. A long log has few kinds of line once its digits are made alike."""
+    forms = "\n".join(lines).translate(_DIGITS_ALIKE).split("\n")
+    parts = {form: _parts(form, set()) for form in dict.fromkeys(forms)}
+    # "out 0" reads like a heading, but beside "out 0.5" it is a value.
+    labels = {
+        re.sub(r"\d+", "#", form[part.label : part.start])
+        for form, found in parts.items()
+        for part in found
+        if part.kind in ("value", "values") and part.key
+    }
+    if labels:
+        parts |= {form: _parts(form, labels) for form in parts if parts[form][0].kind == "prose"}
+    return [parts[form] for form in forms]
+
+
+def _parts(line: str, labels: set[str]) -> list[Part]:
+    pulse()
     if not line.strip(" \t,;"):
         return [Part("blank")]
     if len(line) < 400:
@@ -48,7 +66,8 @@ def parts_of(line: str) -> list[Part]:
     label = 0
     for run in _RUN.finditer(line):
         before = line[max(label, run.start() - 200) : run.start()]
-        if run[0] == ARRAY or _is_data(run, before):
+        familiar = re.sub(r"\d+", "#", before) in labels and _ENDED.match(line, run.end())
+        if run[0] == ARRAY or familiar or _is_data(run, before):
             parts.append(_part(run, before))
             label = run.end()
     whole = len(parts) == 1 and not (parts[0].key or line[label:].strip(" \t,;|"))

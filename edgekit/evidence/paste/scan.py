@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from edgekit.evidence.paste.cleaning import clean, respell, with_decimal_points
 from edgekit.evidence.paste.hexdump import read_hex
-from edgekit.evidence.paste.lines import SHAPE_WORD, Part, parts_of
+from edgekit.evidence.paste.lines import SHAPE_WORD, Part, parts_by_line
 from edgekit.evidence.paste.plain import read_plain
 from edgekit.evidence.paste.printed import GAP, Printed, take_arrays
 from edgekit.evidence.paste.rows import Rows
@@ -23,7 +23,6 @@ _BOOKKEEPING = re.compile(
     r"(?i)(?:^|[\W_])(?:ret|status|err(?:or)?|time|cost|elapsed|fps|ms|size|count|num|version"
     r"|i|id|idx|index|frame|scale|zp|min|max|mean|std|sum|thresh\w*|difference\b.*)$"
 )
-_DIGITS_ALIKE = str.maketrans("123456789", "000000000")
 
 
 @dataclass
@@ -93,13 +92,11 @@ class _Scanner:
         self.stated: tuple[int, ...] = ()
 
     def scan(self, text: str) -> list[_Series]:
-        # A long log has few kinds of line once its digits are made alike.
-        parts = functools.lru_cache(4096)(parts_of)
-        forms = text.translate(_DIGITS_ALIKE).split("\n")
-        for number, (line, form) in enumerate(zip(text.split("\n"), forms, strict=True)):
+        lines = text.split("\n")
+        for number, (line, parts) in enumerate(zip(lines, parts_by_line(lines), strict=True)):
             if not number % 65536:
                 pulse()
-            for part in parts(form):
+            for part in parts:
                 if part.kind in ("value", "values"):
                     self._add_row(line, part, line[part.start : part.end])
                 else:

@@ -164,7 +164,7 @@ class Suspect:
         depth = int(np.clip(2**18 // columns.size, 3, _HISTORY))
         ages = np.unique([0, self.source, *range(min(depth, self.source) + 1)])
         options = run.wanted(self.source - ages, columns)
-        # A line held at the end of the range by saturation is constant too.
+        # A line held at the end of the range by saturation is constant too, but it is no fill.
         is_held = ((options[0] < run.ends[0]) | (options[0] > run.ends[1])).all(1)
         options[0, ~is_held] = np.sort(values[~is_held])[:, columns.shape[1] // 2, None]
         options = (values - options) * inside

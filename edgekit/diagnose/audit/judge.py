@@ -123,7 +123,7 @@ def _place(result: Judgement, suspects: Indices) -> Indices:
     """Find the suspects that are some other frame, whole. Returns the rest."""
     run, limits, sources = result.run, result.noise.limits, result.sources
     is_open = np.isin(np.arange(len(sources)), suspects)
-    for rivals in (result.timing.nearest, np.roll(sources, 1)):
+    for rivals in (np.append(0, sources[:-1]), result.timing.nearest):
         frames = np.flatnonzero(is_open & (rivals != sources))
         left = run.errors(frames, rivals[frames])
         # It must fit the other frame, and by the measure that made it suspect, far better.

@@ -174,39 +174,24 @@ def _peak(table: NDArray[Any]) -> float:
 
 def _dequantised(run: Run) -> Run:
     """Fit scale and zero point on stretches of the run, each at the lag that suits it best."""
+    from edgekit.diagnose.explain.regression import fit_lines
+
     fresh = np.flatnonzero(run.moved)
-    count, length = len(run.observed), min(len(fresh), -(-32 // run.size))
-    columns = np.random.default_rng(0).permutation(run.columns)[:2048]
-    lags = np.array(sorted(range(-REACH, REACH + 1), key=abs))[: 2 * count - 3 or 1]
-    fits = []
-    for start in np.unique(np.geomspace(1, len(fresh) - length + 1, 24).astype(int) - 1):
-        frames = fresh[start : start + length]
-        codes = run.observed[frames[:, None], columns].ravel().astype(float)
-        reals = run.wanted((frames - lags[:, None]).ravel(), columns).reshape(len(lags), -1)
-        centred = reals - reals.mean(1, keepdims=True)
-        match = centred @ (codes - codes.mean()) / (np.linalg.norm(centred, axis=1) + 1e-30)
-        if match.max() > 0:
-            fits.append(_line(codes, reals[match.argmax()]))
-    good = [fit for fit in fits if fit[0] > 0]
-    if not good:
+    length = min(len(fresh), -(-32 // run.size))
+    starts = np.unique(np.geomspace(1, len(fresh) - length + 1, 24).astype(int) - 1)
+    frames = fresh[starts[:, None] + np.arange(length)]
+    columns = np.random.default_rng(0).permutation(run.columns)[:1024]
+    lags = np.array(sorted(range(-REACH, REACH + 1), key=abs))[: 2 * len(run.observed) - 3 or 1]
+    codes = _picked(run.observed, frames, columns).reshape(len(starts), -1).astype(float)
+    reals = run.wanted(frames - lags[:, None, None], columns).reshape(len(lags), *codes.shape)
+    centred = reals - reals.mean(2, keepdims=True)
+    match = (centred * codes).sum(2) / (np.linalg.norm(centred, axis=2) + 1e-30)
+    reals = reals[match.argmax(0), np.arange(len(starts))].astype(float)
+    with np.errstate(all="ignore"):
+        gains, zeros = fit_lines(reals, codes)
+    misfits = np.abs(reals * gains[:, None] + zeros[:, None] - codes).mean(1).clip(0.3)
+    if not (is_good := (gains > 0) & (misfits <= 2 * misfits[gains > 0].min(initial=np.inf))).any():
         return run
-    best = min(fit[2] for fit in good)
-    scale, zero_point, _ = np.median([fit for fit in good if fit[2] <= 2 * best], axis=0)
-    if abs(zero_point - round(zero_point)) < 0.1:
-        zero_point = round(zero_point)
-    return replace(run, scale=float(scale * run.peak), zero_point=float(zero_point))
-
-
-def _line(codes: Floats, reals: Floats) -> tuple[float, float, float]:
-    """Scale, zero point and misfit in codes. Damaged values are left out of the fit."""
-    kept = np.ones(len(codes), bool)
-    slope, intercept = 0.0, 0.0
-    for _ in range(4):
-        if not np.ptp(reals[kept]):
-            break
-        slope, intercept = np.polyfit(reals[kept].astype(float), codes[kept], 1)
-        misfit = np.abs(reals * slope + intercept - codes)
-        kept = misfit <= max(1, 3 * np.sqrt(np.mean(misfit[kept] ** 2)))
-    if slope <= 0:
-        return 0, 0, np.inf
-    return 1 / slope, intercept, max(0.3, float(np.sqrt(np.mean(misfit[kept] ** 2))))
+    gain, zero = float(np.median(gains[is_good])), float(np.median(zeros[is_good]))
+    zero = round(zero) if abs(zero - round(zero)) < 0.1 else zero
+    return replace(run, scale=run.peak / gain, zero_point=zero)

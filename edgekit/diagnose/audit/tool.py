@@ -82,7 +82,7 @@ def _compared(given: Given, run: Run, informative: NDArray[np.bool_]) -> AuditRe
         report.notes.append("Faults in time can be judged only once a single frame is right.")
         report.bad_frames = list(range(len(given.observed)))
         _steady_error(report, ("proven", "likely"))
-        if len(given.observed) > 2 and not run.moved[1:].any() and np.ptp(run.rows):
+        if not run.moved[1:].any():
             report.findings += findings.of_stuck_output(run, run.rows)
     elif not has_truth and result.relative_noise > _SMALL_NOISE:
         summary = f"Runs of the same input differ by {result.relative_noise:.0%} as a rule."
@@ -144,14 +144,13 @@ def _note_blind_spots(report: AuditReport, result: Judgement, has_truth: bool) -
     due, count = result.timing.due, len(result.run.rows)
     hidden = [lag for lag in (1, 2, 3, 4) if lag < len(due) and not result.timing.could_show(lag)]
     report.facts["could_show_lag"] = len(due) > 1 and 1 not in hidden
-    if not any(found.kind == "lag" for found in report.findings):
-        if not report.facts["could_show_lag"]:
-            report.notes.append(
-                "These inputs could not have shown a lag: they change too little. "
-                "Run clearly different inputs in an irregular order."
-            )
-        elif hidden:
-            report.notes.append(f"The inputs cycle, so a lag of {hidden[0]} could not have shown.")
+    if (hidden or len(due) < 2) and not any(found.kind == "lag" for found in report.findings):
+        report.notes.append(
+            f"The inputs cycle, so a lag of {hidden[0]} could not have shown."
+            if report.facts["could_show_lag"]
+            else "These inputs could not have shown a lag: they change too little. "
+            "Run clearly different inputs in an irregular order."
+        )
     if not has_truth:
         report.notes.append("Inputs were compared with their own repeats; a steady error passes.")
     if result.relative_noise > (_SMALL_NOISE if has_truth else 1e-4):

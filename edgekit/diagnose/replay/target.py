@@ -93,16 +93,8 @@ class Target:
 
     def _in_units(self, made: Array) -> Array:
         made = _nearest_line(made, self.values, 0, np.inf) if self.is_codes else made
-        return np.clip(made, self._saturation[0], self._saturation[1]) if self.step else made
-
-    @cached_property
-    def _saturation(self) -> list[float]:
-        """The ends of an int8 output's range, if values have piled up there."""
-        ends = {-np.inf: self.values.min(), np.inf: self.values.max()}
-        is_full = np.ptp(self.values) > 250 * self.step
-        return [
-            end if is_full and (self.values == end).sum() > 2 else no for no, end in ends.items()
-        ]
+        # An int8 output saturates at the ends of its calibrated range.
+        return made.clip(self.values.min(), self.values.max()) if self.step else made
 
     def _warped(self, values: Array) -> Array:
         """A softmax says little until its logarithm is taken."""

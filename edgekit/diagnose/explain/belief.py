@@ -9,7 +9,7 @@ import numpy as np
 
 from edgekit.diagnose.explain.placement import Buffer, pair
 from edgekit.diagnose.explain.points import Points
-from edgekit.diagnose.explain.sample import Sample, middle_tile, tile_shape
+from edgekit.diagnose.explain.sample import Sample, median, middle_tile, tile_shape
 from edgekit.diagnose.explain.score import Fit
 from edgekit.report import Certainty, Finding
 
@@ -33,6 +33,10 @@ def believable(sample: Sample, buffer: Buffer, fit: Fit) -> bool:
 
 def earned(sample: Sample, fit: Fit) -> Certainty:
     """The most that the amount of data allows."""
+    power = np.sort((sample.picked - median(sample.picked)) ** 2)
+    moved = fit.placement.moves or fit.placement.stored_as
+    if moved and not fit.perfect and power[-3:].sum() > 0.8 * power.sum():
+        return "possible"  # Some move brings any one peak onto any other.
     if fit.margin > 45 and sample.flat.size >= 8:
         return "proven"
     return "likely" if fit.margin > 12 else "possible"

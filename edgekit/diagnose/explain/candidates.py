@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -22,7 +22,6 @@ _RARITY = {"float32": 0.0, "float16": 0.5, "int8": 0.5, "uint8": 0.6, "bfloat16"
 class Candidates:
     def __init__(self, shape: tuple[int, ...], buffer: Buffer) -> None:
         self.shape, self.buffer = shape, buffer
-        self._arranged: dict[int, list[Placement]] = {}
 
     def as_given(self) -> Placement:
         """Dense, in the stated type, or else in the one that the buffer's size suggests."""
@@ -30,6 +29,15 @@ class Candidates:
         fitting = (s for s in self._readings if s.element.itemsize == width)
         storage = self.buffer.declared or next(fitting, None) or next(iter(self._readings))
         return self._typed(Placement(self.shape), storage)
+
+    @cached_property
+    def credible(self) -> bool:
+        """Whether the buffer is what it claims to be: sane floats, and as many as expected."""
+        stated = self.buffer.declared
+        if stated is None or stated.dtype in INTEGERS or stated not in self._readings:
+            return False
+        as_many = self.buffer.elements(stated).size == math.prod(self.shape)
+        return as_many and _plausible(self.buffer, stated)
 
     def groups(self, ragged: bool) -> Iterator[list[Placement]]:
         """Likeliest first: those that fill the buffer exactly, then those that do not."""
@@ -47,28 +55,15 @@ class Candidates:
             if storage.element.itemsize == own.element.itemsize and storage != own:
                 yield self._typed(base, storage)
 
-    def rearranged(self, placement: Placement) -> Iterator[Placement]:
-        """In each arrangement that fills the buffer, with the same type, flips and channels."""
-        own = Storage(placement.storage.dtype, placement.storage.big_endian)
-        for other in self._placements(own, fills=True):
-            yield other
-            if placement.moves and other.channel_axis == placement.channel_axis:
-                kept = {
-                    name: getattr(placement, name) for name in ("flips", "channel_order", "shifts")
-                }
-                yield replace(other, **kept)
-                yield replace(other, channel_order=placement.channel_order)
-
     def _placements(self, storage: Storage, fills: bool) -> Iterator[Placement]:
         count = self.buffer.elements(storage).size
         if count < math.prod(self.shape) / (1 if fills else 64):
             return
-        if count not in self._arranged:
-            self._arranged[count] = _arrangements(self.shape, self.buffer.shape, count)
-        for base in self._arranged[count]:
+        for base in _arrangements(self.shape, self.buffer.shape, count):
             oddity = base.oddity + self._readings.get(storage, 2)
             usual = oddity < (3 if base.extent < 1.5 * count else 2.2) and count <= 16 * base.extent
-            if base.extent == count if fills else base.extent != count and usual:
+            exotic = not fills or (self.credible and storage != self.buffer.declared)
+            if (base.extent == count) == fills and (usual or not exotic):
                 yield self._typed(base, storage)
 
     def _typed(self, base: Placement, reading: Storage) -> Placement:
@@ -105,13 +100,15 @@ def _plausible(buffer: Buffer, storage: Storage) -> bool:
     return bool(((size > 1e-14) & (size < 1e10)).sum() >= 0.7 * size.size)
 
 
+@lru_cache(8)
 def _arrangements(shape: tuple[int, ...], hint: tuple[int, ...], count: int) -> list[Placement]:
     """Ways to keep `shape` in about `count` elements, the simplest of each distinct way."""
     found: dict[object, Placement] = {}
     dense = list(_dense(shape, hint, count))
     padded = [wider for base in dense if base.oddity < 2 for wider in _padded(base, count)]
+    probes = np.unravel_index(scattered(math.prod(shape), 64), shape)
     for placement in sorted(dense + padded, key=lambda placement: placement.oddity):
-        found.setdefault(_signature(placement), placement)
+        found.setdefault((placement.extent, placement.index(probes, count).tobytes()), placement)
     return list(found.values())
 
 
@@ -211,20 +208,3 @@ def _padded(base: Placement, count: int) -> Iterator[Placement]:
 
 def _round_up(length: int, multiple: int) -> int:
     return -(-length // multiple) * multiple
-
-
-def _signature(placement: Placement) -> object:
-    """Equal for two placements that describe the same arrangement."""
-    shape, block = placement.stored_as or placement.shape, placement.storage.block
-    axes = []
-    for axis, (length, step) in enumerate(zip(shape, placement.steps, strict=True)):
-        packed = block and axis == placement.channel_axis
-        axes += (
-            [(-(-length // block), step), (min(block, length), 1)] if packed else [(length, step)]
-        )
-    merged: list[tuple[int, int]] = []
-    for length, step in (axis for axis in axes if axis[0] > 1):
-        if merged and merged[-1][1] == length * step:
-            length *= merged.pop()[0]
-        merged.append((length, step))
-    return tuple(merged), placement.margin, placement.extent

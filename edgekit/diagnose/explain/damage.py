@@ -10,10 +10,11 @@ import numpy as np
 
 from edgekit.diagnose.explain.curve import NOISE_REACH
 from edgekit.diagnose.explain.lines import StaleLines, find_stale_lines
-from edgekit.diagnose.explain.placement import Buffer, pair, read
-from edgekit.diagnose.explain.sample import Array, Sample
+from edgekit.diagnose.explain.placement import Buffer, Placement, pair, read
+from edgekit.diagnose.explain.sample import POINTS, Array, Sample, scattered
 from edgekit.diagnose.explain.score import Fit
 from edgekit.diagnose.explain.verify import Outcome
+from edgekit.faults.values import sigmoid
 from edgekit.report import Certainty, Finding
 
 _COPY_FIX = (
@@ -78,7 +79,15 @@ class Damage:
         else:
             fill = float(placement.storage.decode(elements[-1:])[0])
             copied, rest = self.outcome.tail_start, f"the rest are all {fill:g}"
-        self._truncated(copied, placement.extent, rest, self.outcome.in_tail >= 8)
+        # Whole last channels are lost in other ways too; a half or a quarter means a miscount.
+        slowest = max(step for step in (1, *placement.steps) if step < max(placement.extent, 2))
+        channels = (
+            slowest > 1
+            and copied % slowest == 0
+            and placement.extent not in (2 * copied, 4 * copied)
+        )
+        sure = self.outcome.in_tail >= 8 and (copied == elements.size or not channels)
+        self._truncated(copied, placement.extent, rest, sure)
 
     def _truncated(self, copied: int, size: int, rest: str, sure: bool) -> None:
         summary = f"Only the first {copied:,} of {size:,} elements arrived; {rest}."
@@ -187,6 +196,24 @@ class Damage:
         if count := int((~np.isfinite(values)).sum()):
             self.findings.append(non_finite(int(np.isnan(values).sum()), count))
             self.left = self.left[np.isfinite(values)]
+
+
+def sigmoid_in_part(
+    sample: Sample, buffer: Buffer, placement: Placement, left: Array
+) -> Finding | None:
+    """A detector's head mixes boxes with scores, and only the scores have a sigmoid."""
+    places = np.unravel_index(left[scattered(left.size, POINTS)], sample.shape)
+    if left.size < 8:
+        return None
+    pairs = pair(sample, buffer, placement, places)
+    x, y = pairs.expected, pairs.observed
+    for missing, logits, scores in ((True, y, x), (False, x, y)):
+        if np.ptp(scores) > 0.02 and np.abs(sigmoid(logits) - scores).max() < 1e-3:
+            summary = f"The values that differ have one sigmoid too {'few' if missing else 'many'}."
+            evidence = {"activation": "sigmoid", "missing": missing, "axis": None}
+            fix = "Apply the sigmoid to those slices once, in the model or in the application."
+            return Finding("activation", "likely", summary, evidence, fix)
+    return None
 
 
 def non_finite(nans: int, count: int) -> Finding:

@@ -144,7 +144,8 @@ def _regridded(curve: Curve, x: Array, mistake: str) -> Finding:
     if mistake:
         fix = f"x = {_less('x', curve.offset)} / {curve.gain:.7g}"
     evidence = {"scale": scale, "zero_point": zero, "zero_point_is_inferred": True}
-    return Finding("quantisation", "proven", summary, evidence, fix)
+    printable = curve.step == 1 and not mistake  # A print without decimals rounds just the same.
+    return Finding("quantisation", "likely" if printable else "proven", summary, evidence, fix)
 
 
 def _normalisation(curve: Curve, known: Renormalised | None) -> Finding:

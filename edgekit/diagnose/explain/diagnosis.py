@@ -9,10 +9,10 @@ import numpy as np
 from edgekit.diagnose.explain import belief
 from edgekit.diagnose.explain.candidates import Candidates
 from edgekit.diagnose.explain.curve import Curve
-from edgekit.diagnose.explain.damage import Damage
+from edgekit.diagnose.explain.damage import Damage, sigmoid_in_part
 from edgekit.diagnose.explain.describe_curve import describe_curve
 from edgekit.diagnose.explain.describe_placement import describe_placement
-from edgekit.diagnose.explain.placement import Buffer
+from edgekit.diagnose.explain.placement import Buffer, pair
 from edgekit.diagnose.explain.sample import Array, Sample
 from edgekit.diagnose.explain.score import Fit
 from edgekit.diagnose.explain.search import Search
@@ -45,6 +45,8 @@ class Diagnosis:
 
     def findings(self) -> tuple[list[Finding], list[str]]:
         """The findings at the certainty that they have earned, and the reasons for any doubt."""
+        if not self.fit.evidence:  # The tensors as they stand: nothing was fitted.
+            return list(self.damage), []
         causes, doubts = self._against_rivals()
         ceiling = belief.earned(self.sample, self.fit)
         if ceiling != "proven":
@@ -79,6 +81,8 @@ def diagnose(sample: Sample, buffer: Buffer) -> Diagnosis | None:
         fit = _from_the_start(sample, buffer, fit)
     if not belief.believable(sample, search.buffer, fit):
         return None
+    if fit.curve.noise and not fit.claims and _is_partly_equal(sample, buffer, fit):
+        return None
     first = _examine(search, buffer, fit)
     if not first.left.size and all(f.certainty == "proven" for f in first.damage):
         return first
@@ -99,10 +103,11 @@ def plainly(sample: Sample, buffer: Buffer) -> Diagnosis | None:
     if buffer.elements(placement.storage).size != sample.values.size:
         return None
     rounding = 1e-6 * float(np.abs(sample.picked).min())
-    fit = Fit(
-        placement, Curve(absolute=rounding, relative=1e-6 * (sample.values.dtype.kind == "f"))
-    )
+    curve = Curve(absolute=rounding, relative=1e-6 * (sample.values.dtype.kind == "f"))
+    fit = Fit(placement, curve)
     outcome = verify(sample, buffer, fit, excuses=False)
+    if found := sigmoid_in_part(sample, buffer, placement, outcome.where):
+        return Diagnosis(sample, buffer, fit, outcome, outcome.where[:0], (found,))
     return Diagnosis(sample, buffer, fit, outcome, outcome.where)
 
 
@@ -112,6 +117,14 @@ def _examine(search: Search, buffer: Buffer, fit: Fit) -> Diagnosis:
     rivals = tuple(other for other in search.fits.values() if belief.is_rival(other, fit))
     named = tuple(damage.findings)
     return Diagnosis(search.sample, buffer, fit, outcome, damage.left, named, rivals[:4])
+
+
+def _is_partly_equal(sample: Sample, buffer: Buffer, fit: Fit) -> bool:
+    """Noise touches every value. Wrong scores beside exact boxes only look like it."""
+    pairs = pair(sample, buffer, fit.placement, sample.places)
+    large = np.abs(pairs.expected) > fit.spread
+    equal = np.abs(pairs.observed / pairs.expected - 1)[large] < 1e-5
+    return bool(not fit.curve.step and equal.size > 8 and equal.all())
 
 
 def _written(buffer: Buffer) -> Buffer:

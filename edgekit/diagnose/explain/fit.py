@@ -46,9 +46,7 @@ class Fitter:
             yield from self._activated(self._points(activation))
         simpler = min(same, line, key=lambda fit: fit.cost)
         for axis in self._uneven_axes(plain, line) if not line.perfect else ():
-            each = score(plain, self._line_each(axis, plain, Curve()))
-            if each.curve.clips:
-                each = score(plain, self._line_each(axis, plain, each.curve))
+            each = score(plain, self._line_each(axis, plain))
             if _matters(plain, each, simpler):
                 yield each
 
@@ -98,24 +96,19 @@ class Fitter:
         worthwhile = self.sample.shape[axis] <= 16 or points.likeness > 0.15
         return [axis] if agreement.get(axis, 0) > 0.06 and worthwhile else []
 
-    def _line_each(self, axis: int, points: Points, earlier: Curve) -> Curve:
-        """A line for each slice, leaving out the values that an `earlier` fit found clipped."""
+    def _line_each(self, axis: int, points: Points) -> Curve:
+        """A line for each slice."""
         size = min(self.sample.effort, self.sample.effort // 32 * self.sample.shape[axis])
         lines = self._lines(axis, size, least=48)
         x, y = lines.expected, lines.observed
-        reach = 4 * earlier.noise + earlier.absolute
-        below, above = y <= earlier.limits[0] + reach, y >= earlier.limits[1] - reach
-        unfit = below | above | np.isin(y, points.plateaus) | self.placement.wrapped(lines.places)
+        unfit = np.isin(y, points.plateaus) | self.placement.wrapped(lines.places)
         gain, offset = fit_lines(x, np.where(unfit, np.nan, y))
         known = np.isfinite(gain + offset) & ((~unfit).sum(1) >= 6) & ~_is_dead(x, gain)
         if not known.any() or (points.integer and abs(offset[known]).max() > _LARGEST_ZERO_POINT):
             return Curve()
         gain[~known] = median(gain[known])
         left = np.sort(y - gain[:, None] * x, axis=1)
-        middle = left[:, left.shape[1] // 2]
-        guess = np.select([above[:, 0], below[:, 0]], [left[:, -1], left[:, 0]], middle)
-        if (~known & (np.ptp(x, axis=1) > 0) & np.isfinite(y[:, 0])).mean() > 0.25:
-            guess[:] = median(offset[known])  # So many flat slices are damage, not clipping.
+        guess = left[:, left.shape[1] // 2]
         return Curve(gain=gain, offset=np.where(known, offset, np.nan_to_num(guess)), axis=axis)
 
     def _points(self, activation: Activation) -> Points:

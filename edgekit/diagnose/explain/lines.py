@@ -56,14 +56,11 @@ def find_stale_lines(
     per_line = line_bytes // width
     inside = np.isin(near // per_line, lines)
     dense = bad[inside].sum() >= max(1.5 * lines.size, sound[inside].sum(), 1)
-    if (
-        margin < 2.5
-        or lines.size * per_line > size / 2
-        or not dense
-        or _whole_slices(lines, per_line, width, steps)
-    ):
+    slice_bytes = width * _largest_slice(lines, per_line, steps)
+    if margin < 2.5 or lines.size * per_line > size / 2 or not dense or slice_bytes > _WINDOW:
         return None
-    decisive = constant and not sound[inside].any() and margin > 5 and bad.sum() >= 6
+    reproduced = constant and not sound[inside].any() and bad.sum() >= 6
+    decisive = reproduced and margin > 5 and slice_bytes < line_bytes
     if windows.size == _MOST_WINDOWS:
         lines = np.union1d(lines, wrong[wrong > near[-1]] // per_line)
     covered = np.isin(wrong // per_line, lines)
@@ -92,12 +89,12 @@ def _as_runs(near: Array, bad: Array, sound: Array, size: int) -> float:
     return min(costs)
 
 
-def _whole_slices(lines: Array, per_line: int, width: int, steps: list[int]) -> bool:
-    """A lost channel or row is aligned too, but for another reason."""
+def _largest_slice(lines: Array, per_line: int, steps: list[int]) -> int:
+    """The length of the channels or rows that the lines also are. Those are lost in other ways."""
     runs = _run_lengths(lines)
     starts = lines[np.cumsum(runs) - runs] * per_line
-    long = [step for step in steps if step * width > _WINDOW]
-    return any(not (np.append(starts, runs * per_line) % step).any() for step in long)
+    common = np.gcd.reduce(np.append(starts, runs * per_line))
+    return max((step for step in steps if common % step == 0), default=0)
 
 
 def _run_lengths(numbers: Array) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -73,8 +74,8 @@ def aligned(sample: Sample, buffer: Buffer, placement: Placement) -> Iterator[Pl
     if buffer.trusted < 0.7 * buffer.raw.size:
         window = tuple(slice(0, cut.stop - cut.start) for cut in window)
     pairs = pair(sample, buffer, placement, window)
-    x, y = (_tamed(side) for side in (pairs.expected, pairs.observed))
-    cross = np.fft.rfftn(y) * np.fft.rfftn(x).conj()
+    x = _tamed(pairs.observed)
+    cross = np.fft.rfftn(x) * _spectrum(pairs.expected.tobytes(), pairs.expected.dtype, x.shape)
     # Whitening sharpens the peak, which a smooth picture would smear.
     cross /= np.abs(cross) ** 0.8 + 1e-20
     surface = np.fft.irfftn(cross, x.shape, range(x.ndim))
@@ -87,6 +88,12 @@ def aligned(sample: Sample, buffer: Buffer, placement: Placement) -> Iterator[Pl
         yield (shifted := _shifted(placement, tuple(shifts)))
         yield from _as_offsets(shifted)
         yield from _recoloured(shifted)
+
+
+@lru_cache(2)
+def _spectrum(window: bytes, dtype: np.dtype[np.generic], shape: tuple[int, ...]) -> Array:
+    """The expected side is the same for every placement tried."""
+    return np.fft.rfftn(_tamed(np.frombuffer(window, dtype).reshape(shape))).conj()
 
 
 def matched(sample: Sample, buffer: Buffer, placement: Placement) -> Iterator[Placement]:
@@ -125,9 +132,8 @@ def _as_offsets(placement: Placement) -> Iterator[Placement]:
     if any(placement.shifts) and not placement.stored_as:
         steps = placement.steps
         offset = placement.offset + sum(map(int.__mul__, placement.shifts, steps))
-        for carry in {0, *steps, *(-step for step in steps)}:
-            if 2 * abs(offset + carry) <= placement.extent:
-                yield replace(placement, shifts=(), offset=offset + carry)
+        if 2 * abs(offset) <= placement.extent:
+            yield replace(placement, shifts=(), offset=offset)
 
 
 def _has_channels(placement: Placement) -> bool:

@@ -63,9 +63,7 @@ class Points:
         if x.size < 32:
             return 1.0
         x, y = (np.searchsorted(np.sort(side), side) for side in (x, y))
-        by_rank = np.corrcoef(x, y)[0, 1]
-        top = (x > 0.95 * x.size) & (y > 0.9 * x.size)  # Noise may have hidden all but the peaks.
-        return float(np.nan_to_num(max(abs(by_rank), top.mean() / 0.05 - 0.2)))
+        return float(np.nan_to_num(abs(np.corrcoef(x, y)[0, 1])))
 
     def surprise(self, matched: Array, free: float) -> float:
         """Nats against these values matching by chance, when `free` of them could not fail to."""
@@ -144,11 +142,19 @@ class Points:
             return stored
         if self.integer or ((values == np.rint(values)).all() and np.abs(values).max() < 128):
             return ""
-        held = (name for name in _HALF_PRECISION if _holds(name, values))
-        return next((name for name in held if not _holds(name, self.pairs.expected)), "")
+        printing = np.broadcast_to(self.pairs.observed_tolerance, self.pairs.observed.shape)
+        # A coarse print fits bfloat16 whatever it holds, as it would for the expected values.
+        for name, doubt in (("bfloat16", printing), ("float16", 0.0)):
+            if _holds(name, self.pairs.observed, printing) and not _holds(
+                name, self.pairs.expected, doubt
+            ):
+                return name
+        return ""
 
 
-def _holds(dtype: str, values: Array) -> bool:
-    storage, some = Storage(dtype), values.ravel()[:256]
-    some = some[np.isfinite(some) & (some != 0)]
-    return bool((storage.decode(storage.encode(some)) == some).sum() > 0.9 * some.size)
+def _holds(dtype: str, values: Array, tolerance: float | Array) -> bool:
+    """Whether nearly all of `values` are numbers of this type, to the digits printed."""
+    storage = Storage(dtype)
+    fits = np.abs(storage.decode(storage.encode(values)) - values) <= 1.001 * tolerance
+    telling = np.isfinite(values) & (values != 0)
+    return bool(fits[telling].sum() > 0.9 * telling.sum())

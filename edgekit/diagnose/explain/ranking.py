@@ -28,7 +28,7 @@ def rank(
         y[types == one] = _ranks(y[types == one])
     channels = places[group[0].channel_axis]
     likeness = np.abs(_correlation(x, y, np.zeros_like(channels)))
-    if channels.max() < x.size // 16:  # Each channel may have a line of its own.
+    if 0 < channels.max() < x.size // 16:  # Each channel may have a line of its own.
         likeness = np.maximum(likeness, 0.8 * _correlation(x, y, channels) + 0.2 * likeness)
     merit = np.arctanh(likeness.clip(0, 0.9999)) - [0.01 * p.complexity for p in group]
     order = np.argsort(-merit, kind="stable")
@@ -44,11 +44,11 @@ def _ranks(rows: Array) -> Array:
 
 def _correlation(x: Array, rows: Array, groups: Array) -> Array:
     """Of `x` with each row, within groups. It is lower for a row that lacks values."""
-    member = (groups[:, None] == np.arange(groups.max() + 1)).astype(float)
+    member = (groups[:, None] == np.arange(groups.max() + 1)).astype(np.float32)
     known = ~np.isnan(rows)
     counts = np.maximum(known @ member, 1)
     sides = known * x, np.where(known, rows, 0)
-    x, y = ((side - (side @ member / counts)[:, groups]) * known for side in sides)
+    x, y = ((side - (side @ member / counts).take(groups, 1)) * known for side in sides)
     scale = np.sqrt((x * x).sum(1) * (y * y).sum(1)) + 1e-9
     present = known.sum(1)
     return np.asarray((x * y).sum(1) / scale * np.sqrt(present / (present.max() + 1e-9)))

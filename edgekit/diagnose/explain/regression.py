@@ -111,7 +111,8 @@ def ceiling(predicted: Array, observed: Array, reach: Array, needed: int) -> flo
         if (predicted > level).any():
             level = median(observed[predicted > level])
         beyond, off = predicted > level + reach, observed - level
-        stuck = beyond.sum() >= needed and (np.abs(off) <= reach)[beyond].mean() > 0.7
+        enough = len(set(predicted[beyond].tolist())) >= needed
+        stuck = enough and (np.abs(off) <= reach)[beyond].mean() > 0.7
         if stuck and (off > 2 * reach).sum() <= 0.1 * beyond.sum() and (off < -reach).any():
             return level
     return np.inf

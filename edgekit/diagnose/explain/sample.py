@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -64,21 +64,13 @@ class Sample:
         places[axis] = np.arange(self.shape[axis])[:, None]
         return tuple(places)
 
-    @cached_property
-    def _line_starts(self) -> Callable[[int], Array]:
-        flat, shape = self.flat, self.shape
-
-        @cache
-        def starts(axis: int) -> Array:
-            """The lines through the sampled places come first."""
-            length, inner = shape[axis], math.prod(shape[axis + 1 :])
-            rest = scattered(math.prod(shape) // length, 4 * POINTS)
-            found = np.append(
-                flat - flat // inner % length * inner, rest // inner * inner * length + rest % inner
-            )
-            return np.asarray(found[np.sort(np.unique(found, return_index=True)[1])])
-
-        return starts
+    def _line_starts(self, axis: int) -> Array:
+        """The lines through the sampled places come first."""
+        length, inner = self.shape[axis], math.prod(self.shape[axis + 1 :])
+        rest = scattered(self.values.size // length, 4 * POINTS)
+        sampled = self.flat - self.flat // inner % length * inner
+        found = np.append(sampled, rest // inner * inner * length + rest % inner)
+        return np.asarray(found[np.sort(np.unique(found, return_index=True)[1])])
 
     def including(self, flat: Array) -> Sample:
         """With places that refuted a hypothesis, for a more careful second look."""

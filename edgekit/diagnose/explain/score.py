@@ -12,6 +12,7 @@ from edgekit.diagnose.explain.placement import Placement
 from edgekit.diagnose.explain.points import Points
 from edgekit.diagnose.explain.regression import ceiling, choices
 from edgekit.diagnose.explain.sample import Array, median
+from edgekit.faults.values import FP16_MAX
 
 _ARITHMETIC = 5e-5
 """The share of a typical value by which two sound float32 computations may differ."""
@@ -110,10 +111,8 @@ class _Trial:
         saved = saved * max(0.0, 1 - self._freedom() / size) + _EXACT_NATS * (not self.curve.noise)
         penalty = self._complexity() + points.placement.complexity * (0.004 + min(5 / size, 0.15))
         uncounted = (wrong & self.telling & ~counted).sum() + 0.2 * self.clipped
-        spills = (
-            points.placement.offset and (wrong & points.wrapped).sum() > points.wrapped.sum() / 4
-        )
-        if spills or (points.placement.margin and uncounted):
+        spills = (wrong & points.wrapped).sum() > points.wrapped.sum() / 4
+        if (points.placement.offset and spills) or (points.placement.margin and uncounted):
             penalty += 0.05  # More likely a shift along axes, which filled in behind itself.
         unmatched = int((wrong & (self.telling | counted) & ~points.absent).sum())
         evidence = min(saved * size, points.surprise(counted & ~wrong, self._freedom()))
@@ -178,7 +177,13 @@ class _Trial:
         # A plateau short of the extreme is a fill or a ReLU's zero, not a limit.
         extreme = np.fmax.reduce(y[y != 0], initial=-np.inf)
         some = (self.points.usable | (y >= extreme)) & np.isfinite(y)
-        return sign * ceiling(x[some], y[some], reach[some], 3 if self.curve.noise else 1)
+        # One value can stop anywhere, so it shows a limit only where the type has one.
+        element = self.points.placement.storage.element
+        top = FP16_MAX
+        if self.points.integer:
+            top = np.iinfo(element).max if sign > 0 else -np.iinfo(element).min
+        needed = 3 if self.curve.noise else 1 if (y[some] == top).any() else 2
+        return sign * ceiling(x[some], y[some], reach[some], needed)
 
     def _freedom(self) -> float:
         """How many of the sampled values the curve could match whatever they were."""

@@ -34,15 +34,14 @@ class Search:
         first = self.fit(given)
         if first.perfect and not first.curve.rescales and self._spare(given) == 0:
             return first
-        if self.settled():
-            self._improve(given)
-            if self._finished():
-                return self.best
         simple = [*moves.mirrored(given), *moves.aligned(self.sample, self.buffer, given)]
-        for group in self.candidates.groups(ragged=thorough):
+        for number, group in enumerate(self.candidates.groups(ragged=thorough)):
+            # Floats that look right are seldom another type or size, and moved as well.
+            deep = not (number and self.candidates.credible)
             ranked = self._rank(group + simple)
-            self._try(ranked)
-            if thorough and not self.settled():
+            if deep or self.fit(ranked[0]).cost < 0:
+                self._try(ranked)
+            if deep and thorough and not self.settled():
                 self._try(self._rank(self._moved([p for p in ranked if not p.moves])))
             if self.settled() and not self.best.absent:  # What seems absent may be elsewhere.
                 break
@@ -60,11 +59,6 @@ class Search:
         inner = best.noise < 0.4 and best.outliers + best.lost < 0.03 and best.margin > 500
         return whole and best.margin > 30 and (close or (plain and inner))
 
-    def _finished(self) -> bool:
-        """Whether the tensor as given is so close that no other storage need be tried."""
-        best = self.best
-        return best.curve.axis is None and not best.absent and _is_close(best)
-
     def fit(self, placement: Placement) -> Fit:
         if placement not in self.fits:
             progress.pulse()
@@ -80,7 +74,7 @@ class Search:
                 break
             near = [here, *moves.neighbours(here, self._spare(here))]
             aligned = []
-            if fit.lost or not (_is_close(fit) and _is_plain(fit)):
+            if fit.lost or fit.noise >= 0.04 or fit.outliers >= 0.005 or not _is_plain(fit):
                 near += (aligned := list(moves.aligned(self.sample, self.buffer, here)))
             if fit.outliers > 0.005 or fit.noise > 0.1 or (here.channel_order and here.shifts):
                 near += moves.matched(self.sample, self.buffer, here)
@@ -102,13 +96,11 @@ class Search:
                 break
 
     def _improve(self, placement: Placement) -> None:
-        """Change the moves, the element type and the arrangement in turn."""
+        """Change the moves and the element type in turn."""
         for _ in range(4):
             fit = self.climb(placement)
             others = [fit.placement, *self.candidates.retyped(fit.placement)]
             tried = self._rank(others, least=0.9)
-            if fit.cost < 0 and (fit.placement.moves or not _is_close(fit)):
-                tried += self._rank(self.candidates.rearranged(fit.placement))[:2]
             placement = min([fit, *map(self.fit, tried)], key=lambda fit: fit.cost).placement
             if placement == fit.placement:
                 break
@@ -119,9 +111,10 @@ class Search:
         dense = [p for p in simplest if p.storage == Storage(p.storage.dtype, p.storage.big_endian)]
         floats = [p for p in dense if p.storage.dtype not in INTEGERS]
         fills = any(self._spare(placement) == 0 for placement in ranked[:2])
-        for placement in [*ranked[:8], *simplest[: 160 if fills else 24]]:
+        wide = fills and not self.candidates.credible
+        for placement in [*ranked[:8], *simplest[: 160 if wide else 24]]:
             yield from moves.mirrored(placement)
-        for placement in dict.fromkeys([ranked[0], *dense, *simplest[: 24 * fills]]):
+        for placement in dict.fromkeys([ranked[0], *dense, *simplest[: 24 * wide]]):
             yield from moves.aligned(self.sample, self.buffer, placement)
         for placement in dict.fromkeys([*floats[:2], *ranked[: 3 * fills], *simplest[: 8 * fills]]):
             yield from moves.matched(self.sample, self.buffer, placement)
@@ -136,10 +129,6 @@ class Search:
 
     def _spare(self, placement: Placement) -> int:
         return self.buffer.elements(placement.storage).size - placement.extent
-
-
-def _is_close(fit: Fit) -> bool:
-    return fit.noise < 0.04 and fit.outliers < 0.005
 
 
 def _is_plain(fit: Fit) -> bool:

@@ -71,10 +71,7 @@ def explain(
 
 def _compared(inputs: Inputs) -> Explanation:
     sample = Sample.of(inputs.expected, inputs.tolerance)
-    report = _without_information(sample, inputs)
-    if report is None:
-        diagnosis = diagnose(sample, inputs.buffer)
-        report = _explained(diagnosis, inputs) if diagnosis else _unexplained(sample, inputs)
+    report = _without_information(sample, inputs) or _searched(sample, inputs)
     if inputs.partial:
         report.notes.append(f"Only the {sample.values.size} printed values were compared.")
         report.decode, report.storage = lambda: None, None
@@ -147,25 +144,26 @@ def _storage(diagnosis: Diagnosis, findings: list[Finding]) -> Storage:
     return storage
 
 
-def _unexplained(sample: Sample, inputs: Inputs) -> Explanation:
+def _searched(sample: Sample, inputs: Inputs) -> Explanation:
     flat, buffer = _flat(inputs), inputs.buffer
-    diagnosis = plainly(sample, buffer)
-    if diagnosis and diagnosis.exact:
+    if diagnosis := diagnose(sample, buffer):
         return _explained(diagnosis, inputs)
-    given = f"{flat.size:,} values" if buffer.declared else f"{buffer.raw.size:,} bytes"
-    summary = (
-        f"No known type or layout makes the {given} match the {sample.values.size:,} expected."
-    )
-    report = Explanation(verdict="unexplained", summary=summary, notes=[_NEXT])
-    if buffer.declared:
-        hints = [*alone.invalid(flat), *alone.run(flat)]
-        if hints:  # A grid alone is normal, but it helps in reading another oddity.
-            hints += alone.grid(flat, float(np.mean(buffer.tolerance)))
-        report.findings = [at_most(hint, "possible") for hint in hints]
-    if diagnosis and buffer.declared:
-        report.summary = f"No known fault fits: {views.residue(diagnosis)}"
-        report.notes[:0] = views.whereabouts(diagnosis)
-        report.facts, report.pictures = views.facts(diagnosis), lambda: views.pictures(diagnosis)
+    diagnosis = plainly(sample, buffer)
+    if diagnosis and (diagnosis.exact or buffer.declared):
+        report = _explained(diagnosis, inputs)
+        if report.verdict != "unexplained":
+            return report
+        report.decode, report.storage = lambda: None, None
+    else:
+        given = f"{flat.size:,} values" if buffer.declared else f"{buffer.raw.size:,} bytes"
+        summary = (
+            f"No known type or layout makes the {given} match the {sample.values.size:,} expected."
+        )
+        report = Explanation(verdict="unexplained", summary=summary, notes=[_NEXT])
+    hints = [*alone.invalid(flat), *alone.run(flat)] if buffer.declared else []
+    if hints:  # A grid alone is normal, but it helps in reading another oddity.
+        hints += alone.grid(flat, float(np.mean(buffer.tolerance)))
+    report.findings = [at_most(hint, "possible") for hint in hints]
     return report
 
 

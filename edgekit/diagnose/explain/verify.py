@@ -52,8 +52,9 @@ def verify(sample: Sample, buffer: Buffer, fit: Fit, excuses: bool = True) -> Ou
             allowed = curve.rounding(predicted, curve.printing(pairs))
             if curve.noise:
                 allowed += NOISE_REACH * curve.deviation(predicted)
-            wrong = ~((error <= allowed) & (error < math.inf))
+            wrong = ~(error <= allowed)
             if not math.isfinite(largest):
+                wrong |= np.isinf(error)
                 both_nan = np.isnan(observed) & np.isnan(pairs.expected)
                 outcome.shared_nan += int(np.count_nonzero(both_nan))
                 wrong &= ~both_nan & (observed != predicted)

@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 
 from edgekit import explain
+from edgekit.diagnose.explain import search
 from tests.diagnose.explain import packers
 from tests.diagnose.explain.injuries import injure, judge
 from tests.diagnose.explain.tensors import (
@@ -29,6 +30,7 @@ RAMP = np.arange(360, dtype=np.float32).reshape(1, 3, 10, 12)
 SPARSE = np.where(random(1, 16, 99, 99) > 3.2, random(1, 16, 99, 99, seed=1), 0)
 SCALES = np.abs(FEATURES).max((0, 2, 3), keepdims=True) / 127
 MASKED = np.where(random(40, 50) > 0, random(40, 50, seed=1), np.float32(-1e9))
+PEAKED = softmax(np.float32([0, 1, 6, 2, -1, 0.5, 1.5, -2, 0.2, 2.5]))
 LARGE = FEATURES * np.float32(30000)
 
 
@@ -67,6 +69,7 @@ HEALTHY = {
     "flat": (FEATURES.ravel(), FEATURES),
     "four decimals": (FEATURES, FEATURES.round(4)),
     "printed": (LOGITS, " ".join(f"{value:.3f}" for value in LOGITS[0])),
+    "half precision, printed": (LOGITS, " ".join(f"{value:.6f}" for value in half(LOGITS)[0])),
     "printed with gaps": (FEATURES, str(FEATURES)),
     "pixels as floats": (PIXELS, PIXELS.astype(np.float32)),
     "Fortran order": (np.asfortranarray(BATCH), BATCH),
@@ -87,6 +90,7 @@ UNEXPLAINED = {
     "random bytes": (RELU, np.random.default_rng(0).bytes(RELU.size)),
     "another size": (BATCH, random(77, seed=3)),
     "one value": (FEATURES, overwritten(FEATURES, 777, 0.25)),
+    "a lower peak": (PEAKED, overwritten(PEAKED, PEAKED.argmax(), PEAKED.max() / 2)),
     "an unaligned run": (FEATURES, overwritten(FEATURES, slice(1003, 1022), 0)),
     "scattered zeros": (FEATURES, overwritten(FEATURES, slice(5, None, 397), 0)),
     "gamma": (PHOTO, PHOTO**2.2),
@@ -287,10 +291,57 @@ def test_an_unexplained_error_is_located():
     assert "confined to 3 of axis 1" in report.notes[0]
 
 
+@pytest.mark.parametrize("missing", [True, False])
+def test_a_sigmoid_is_found_on_the_scores_of_a_head(missing):
+    boxes, logits = BOXES_AND_SCORES[:, :4], random(1, 20, 900) - 3
+    scores = logits if missing else sigmoid(sigmoid(logits))
+    expected, observed = (np.concatenate([boxes, part], 1) for part in (sigmoid(logits), scores))
+    (finding,) = explain(expected, observed).findings
+    assert (finding.kind, finding.evidence["missing"]) == ("activation", missing)
+
+
+def test_wrong_scores_beside_exact_boxes_are_located_and_not_called_noise():
+    observed = BOXES_AND_SCORES.copy()
+    observed[:, 4:] = sigmoid(random(1, 20, 900, seed=4))
+    report = explain(BOXES_AND_SCORES, observed)
+    assert report.verdict == "unexplained"
+    assert "confined to 4 to 23 of axis 1" in report.notes[0]
+
+
+def test_a_hopeless_pair_is_given_up_early(monkeypatch):
+    ranked, rank = [], search.rank
+
+    def counted(*arguments):
+        ranked.extend(best := rank(*arguments))
+        return best
+
+    monkeypatch.setattr(search, "rank", counted)
+    assert explain(random(1, 64, 25, 25), random(1, 64, 25, 25, seed=1)).verdict == "unexplained"
+    assert 0 < len(ranked) < 2000
+
+
 def test_two_causes_with_the_same_bytes_are_not_proven():
     (finding,) = explain(PHOTO, packed(PHOTO, 4).tobytes()).findings
     assert (finding.kind, finding.certainty) == ("channel-packing", "likely")
     assert "same bytes" in finding.summary
+
+
+def test_one_peak_in_another_place_is_only_a_hint_of_a_move():
+    expected, observed = (softmax(overwritten(random(1000, seed=n), n, 12)) for n in (3, 40))
+    assert {finding.certainty for finding in explain(expected, observed).findings} <= {"possible"}
+
+
+@pytest.mark.parametrize(
+    ("expected", "observed"),
+    [
+        (BATCH[:1], overwritten(BATCH[:1], slice(600, None), 0)),
+        (random(1, 8, 4, 4), overwritten(random(1, 8, 4, 4), slice(32, 48), 0)),
+        (500 + 40 * LOGITS, " ".join(f"{value:.3g}" for value in 500 + 40 * LOGITS[0])),
+    ],
+    ids=["a dead last channel", "a dead channel of 64 bytes", "a print without decimals"],
+)
+def test_what_has_an_ordinary_second_cause_is_not_proven(expected, observed):
+    assert [finding.certainty for finding in explain(expected, observed).findings] == ["likely"]
 
 
 def test_few_values_prove_nothing():

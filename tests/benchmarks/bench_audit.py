@@ -12,7 +12,7 @@ from tests.benchmarks import frame_cases, real_models
 from tests.benchmarks.harness import Row, call, command, program
 
 # The thresholds were tuned on lower seeds.
-HELD_OUT = 20_000
+HELD_OUT = 50_000
 
 
 def run(folder):

@@ -116,7 +116,7 @@ def made_case(seed):
 
 
 def grade(report, truth):
-    """`right` in every detail, right in its `kinds`, a fault `missed` or `false`, or `unexplained`."""
+    """`right` in every detail or its `kinds`, a fault `missed` or `false`, or `unexplained`."""
     found = {finding.kind: finding.evidence for finding in report.findings}
     if set(found) - set(truth):
         return "false"

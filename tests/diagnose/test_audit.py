@@ -48,7 +48,7 @@ def test_the_xor_log_in_step_is_clean():
     assert audit(log, [0, 1, 1]).verdict == "clean"
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", [*range(80), 20050, 20121, 20123, 20393, 40188])
 def test_runs_damaged_by_other_code(seed):
     _, case = frame_cases.made_case(seed)
     assert frame_cases.grade(audit(case.observed, case.expected), case.truth) == "right"
@@ -86,6 +86,22 @@ def test_exact_copies_are_found_under_the_noise():
     assert evidence["torn-frame"]["bad_frames"] == [12]
     assert evidence["stale-lines"]["bad_frames"] == [30]
     assert (evidence["stale-lines"]["line_bytes"], evidence["stale-lines"]["ages"]) == (128, [2])
+
+
+def test_short_copies_in_one_frame_add_up():
+    expected = noise(1000) + 0.05 * noise(60, 1000, seed=1).cumsum(0)
+    observed = np.rint((expected + 0.12 * noise(60, 1000, seed=2)) * 30) / np.float32(30)
+    for start in (80, 400, 808):
+        observed[30, start : start + 8] = observed[27, start : start + 8]
+    evidence = found(audit(observed, expected))["stale-lines"]
+    assert (evidence["line_bytes"], evidence["bad_frames"]) == (32, [30])
+
+
+def test_blank_first_frames_show_a_lag_that_noise_hides():
+    expected = noise(500) + 0.001 * noise(40, 500, seed=1).cumsum(0)
+    observed = lag(expected + 0.04 * noise(500, seed=2), 2)
+    observed[:2] = 0
+    assert audit(observed, expected).summary == "Outputs are 2 frames late."
 
 
 def test_a_still_background_is_no_copy():

@@ -22,7 +22,7 @@ def copies(
         if frame in mends:
             continue
         spans = np.concatenate([_spans(run, frame, age, sources, noise, w) for w in run.windows])
-        if spans.size:
+        if 0 < np.diff(spans).sum() < run.size:
             start, stop = int(spans.min()), int(spans.max())
             is_one = np.diff(spans).sum() == stop - start > min(64, run.size / 4)
             if is_one and (start == 0 or stop == run.size):
@@ -52,9 +52,10 @@ def _spans(
     seen = run.seen(frame, window)
     is_equal = run.observed[frame, window] == run.observed[frame - age, window]
     # Values stay the same rightly where the scene does, and at the ends of their range.
-    change = np.abs(run.wanted(sources[frame], window) - run.wanted(sources[frame - age], window))
-    tells = (change > noise / 8) & (seen > seen.min()) & (seen < seen.max())
+    wanted, earlier = run.wanted(sources[[frame, frame - age]], window)
+    tells = (np.abs(wanted - earlier) > noise / 8) & (seen > seen.min()) & (seen < seen.max())
     tells[1:] &= seen[1:] != seen[:-1]  # A flat stretch is one coincidence, not many.
+    tells |= np.abs(seen - wanted) > 2 * np.abs(seen - earlier) + noise
     spans = np.flatnonzero(np.diff(is_equal, prepend=False, append=False)).reshape(-1, 2)
     counts = np.diff(np.append(0, tells.cumsum())[spans], axis=1).ravel()
     # Neighbours are not independent, so take the chance that a match follows a match.

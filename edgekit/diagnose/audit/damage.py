@@ -65,7 +65,9 @@ class Suspect:
         tear = self.as_tear()
         if tear.price < _LINE_PRICE and self.noise.allows(tear) and len(self.run.windows) > 1:
             return tear
-        return min(self.as_lines(lines), tear, key=self.noise.cost)
+        best = min(self.as_lines(lines), tear, key=self.noise.cost)
+        # A long run of lines at one end is a tear, unless other frames show the cache at fault.
+        return tear if best.run_length >= 3 and self.noise.allows(tear) else best
 
     def as_tear(self) -> Mend:
         """The best cut, in the flat buffer or along one axis, with another frame on one side."""

@@ -128,6 +128,8 @@ def _of_whole_frames(result: Judgement, certainty: Certainty, is_stuck: Mask) ->
     yield from _of_held(held, is_same, certainty)
     if (strays := np.flatnonzero(moved & ~held)).size:
         summary = f"{counted(len(strays))} returned another frame's output."
+        # Under noise, one frame can be nearer to its neighbour by chance.
+        certainty = "possible" if certainty == "likely" and len(strays) == 1 else certainty
         yield finding("out-of-order", certainty, summary, strays, sources=sources[strays].tolist())
 
 

@@ -187,10 +187,11 @@ def _blame_the_cache(result: Judgement, itemsize: int) -> None:
 
 def _add_copies(result: Judgement, itemsize: int) -> None:
     run, frames = result.run, np.arange(len(result.sources))
-    is_open = (run.moved > 0) & (result.sources == result.timing.due)
+    due, is_open = result.timing.due, (run.moved > 0) & (result.timing.due >= 0)
     is_open[list(result.mends)] = False
     # A repeated output shows the scene of its first appearance, whatever was due.
-    shown = result.sources[np.maximum.accumulate(frames * (run.moved > 0))]
+    shown = due[np.maximum.accumulate(frames * (run.moved > 0))]
     mends, lines = copies(run, frames[is_open], shown, result.noise.variance**0.5, itemsize)
     result.lines = result.lines if result.mended("stale-lines") else [lines]
     result.mends |= mends
+    result.sources[list(mends)] = due[list(mends)]

@@ -33,7 +33,7 @@ class AuditReport(Report):
         run = self.run
         observed = run.observed[index].reshape(run.shape)
         if (run.scale, run.zero_point) != (1, 0):
-            observed = (observed.astype(np.float32) - run.zero_point) * run.scale
+            observed = (observed.astype(float) - run.zero_point) * run.scale
         if not self.is_compared or index >= len(run.rows):
             return None, observed
         return run.table[run.rows[index]].reshape(run.shape), observed
@@ -93,16 +93,18 @@ def _compared(given: Given, run: Run, informative: NDArray[np.bool_]) -> AuditRe
         _add_unexplained(report, result)
         _note_blind_spots(report, result, has_truth)
         report.rows = _rows(report, result)
-        if result.relative_noise > _excused(run) and not report.findings and not report.summary:
+        if not (report.findings or report.summary or _is_excused(run, result.relative_noise)):
             _steady_error(report, ("proven",))
     return report
 
 
-def _excused(run: Run) -> float:
+def _is_excused(run: Run, noise: float) -> bool:
     """Only outputs that lie on an 8-bit grid may be more than a few percent off."""
+    if not _SMALL_NOISE < noise <= _INT8_NOISE:
+        return noise <= _SMALL_NOISE
     values = run.observed[len(run.observed) // 2, run.columns]
-    is_int8 = len(values) >= 16 and (values.itemsize == 1 or grid_step(values))
-    return _INT8_NOISE if is_int8 else _SMALL_NOISE
+    with np.errstate(all="ignore"):
+        return len(values) >= 16 and bool(values.itemsize == 1 or grid_step(values))
 
 
 def _steady_error(report: AuditReport, believed: tuple[Certainty, ...]) -> None:

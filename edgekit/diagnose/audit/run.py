@@ -110,7 +110,7 @@ def paired(observed: NDArray[Any], table: NDArray[Any], rows: Indices) -> Run:
     is_codes = observed.dtype.kind in "iu" and observed.dtype != table.dtype
     if observed.dtype.kind == "f":  # A log prints codes like any other number.
         ours, theirs = (side[:: -(-len(side) // 64), :4096] for side in (observed, table))
-        is_codes = is_whole(ours) and not is_whole(theirs) and 1 < np.abs(ours).max() < 2**16
+        is_codes = is_whole(ours) and not is_whole(theirs) and 1 < float(np.abs(ours).max()) < 2**16
     return _dequantised(run) if is_codes else run
 
 

@@ -26,10 +26,7 @@ def rank(
     types = np.array([hash((p.storage.dtype, p.storage.big_endian)) for p in group])
     for one in set(types.tolist()):
         y[types == one] = _ranks(y[types == one])
-    channels = places[group[0].channel_axis]
-    likeness = np.abs(_correlation(x, y, np.zeros_like(channels)))
-    if 0 < channels.max() < x.size // 16:  # Each channel may have a line of its own.
-        likeness = np.maximum(likeness, 0.8 * _correlation(x, y, channels) + 0.2 * likeness)
+    likeness = np.abs(_correlation(x, y))
     merit = np.arctanh(likeness.clip(0, 0.9999)) - [0.01 * p.complexity for p in group]
     order = np.argsort(-merit, kind="stable")
     return [group[i] for i in order if likeness[i] >= least * likeness.max()]
@@ -42,13 +39,11 @@ def _ranks(rows: Array) -> Array:
     return np.where(np.isnan(rows), np.nan, np.searchsorted(knots, rows))
 
 
-def _correlation(x: Array, rows: Array, groups: Array) -> Array:
-    """Of `x` with each row, within groups. It is lower for a row that lacks values."""
-    member = (groups[:, None] == np.arange(groups.max() + 1)).astype(np.float32)
+def _correlation(x: Array, rows: Array) -> Array:
+    """Of `x` with each row. It is lower for a row that lacks values."""
     known = ~np.isnan(rows)
-    counts = np.maximum(known @ member, 1)
-    sides = known * x, np.where(known, rows, 0)
-    x, y = ((side - (side @ member / counts).take(groups, 1)) * known for side in sides)
-    scale = np.sqrt((x * x).sum(1) * (y * y).sum(1)) + 1e-9
     present = known.sum(1)
+    sides = known * x, np.where(known, rows, 0)
+    x, y = ((side - (side.sum(1) / np.maximum(present, 1))[:, None]) * known for side in sides)
+    scale = np.sqrt((x * x).sum(1) * (y * y).sum(1)) + 1e-9
     return np.asarray((x * y).sum(1) / scale * np.sqrt(present / (present.max() + 1e-9)))

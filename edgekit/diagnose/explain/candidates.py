@@ -32,9 +32,9 @@ class Candidates:
 
     @cached_property
     def credible(self) -> bool:
-        """Whether the buffer is what it claims to be: sane floats, and as many as expected."""
-        stated = self.buffer.declared
-        if stated is None or stated.dtype in INTEGERS or stated not in self._readings:
+        """Whether the buffer is what it seems: plausible floats, and as many as expected."""
+        stated = self.buffer.declared or Storage()
+        if stated.dtype in INTEGERS:
             return False
         as_many = self.buffer.elements(stated).size == math.prod(self.shape)
         return as_many and _plausible(self.buffer, stated)
@@ -62,7 +62,7 @@ class Candidates:
         for base in _arrangements(self.shape, self.buffer.shape, count):
             oddity = base.oddity + self._readings.get(storage, 2)
             usual = oddity < (3 if base.extent < 1.5 * count else 2.2) and count <= 16 * base.extent
-            exotic = not fills or (self.credible and storage != self.buffer.declared)
+            exotic = not fills or (self.credible and storage != (self.buffer.declared or Storage()))
             if (base.extent == count) == fills and (usual or not exotic):
                 yield self._typed(base, storage)
 

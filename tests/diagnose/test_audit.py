@@ -382,3 +382,25 @@ def test_any_run_gets_a_report_or_an_input_error(data, shape, ours, theirs):
             json.dumps(report.to_dict(), allow_nan=False)
     except InputError:
         assert not (np.isfinite(observed).any() and np.isfinite(expected).any())
+
+
+@pytest.mark.parametrize("count", [200, 1000])
+def test_a_long_freeze_is_found_under_noise_that_differs_in_every_frame(count):
+    expected = np.maximum(noise(count, 512), 0)
+    observed = freeze(expected, count // 2) + 0.01 * noise(count, 512, seed=1)
+    (kind, evidence), *others = found(audit(observed, expected)).items()
+    assert (kind, evidence["bad_frames"], others) == ("frozen", [*range(count // 2 + 1, count)], [])
+
+
+def test_a_frame_between_two_dropped_ones_is_not_out_of_order():
+    expected = noise(30, 100)
+    report = audit(drop(expected, [6, 8, 24]), expected)
+    assert list(found(report)) == ["dropped-frame"]
+    assert found(report)["dropped-frame"]["bad_frames"] == [6, 8, 24]
+
+
+def test_an_error_in_a_few_values_of_a_tenth_of_exact_frames_is_not_noise():
+    expected = noise(30, 1024)
+    observed = expected.copy()
+    observed[[9, 12, 16, 20], 100:102] += 0.4
+    assert audit(observed, expected).bad_frames == [9, 12, 16, 20]

@@ -7,7 +7,7 @@ import numpy as np
 from edgekit.diagnose.audit.copies import copies
 from edgekit.diagnose.audit.damage import Lines, Mend, Noise, Suspect, line_sizes
 from edgekit.diagnose.audit.run import CELL, Floats, Indices, Mask, Run, cell_sums, errors, freedom
-from edgekit.diagnose.audit.timing import Timing, align
+from edgekit.diagnose.audit.timing import Timing, align, changes
 from edgekit.progress import track
 
 _HIDING_NOISE = 0.015
@@ -60,9 +60,10 @@ def judge(run: Run, itemsize: int, informative: Mask) -> Judgement:
     timing = align(run, fresh, floor)
     signal = _signal(wanted, floor) * [run.size / len(run.columns), 1]
     measured = run.errors(frames, timing.due)
+    probes = run.sample(_moving(timing, fresh))
     healthy, spread = _healthy_errors(run, timing, probes, measured[probes], itemsize, floor)
     floors = floor * np.array([run.size, min(run.size, CELL)])
-    typical, limits = _limits(np.maximum(healthy, floors), spread, signal)
+    typical, limits = _limits(healthy, floors, spread, signal)
     noise, sources = Noise(typical[0] / run.size, limits), timing.due.clip(0, len(run.rows) - 1)
     result = Judgement(run, timing, noise, signal, typical, measured, sources)
     if result.matches:
@@ -72,6 +73,13 @@ def judge(run: Run, itemsize: int, informative: Mask) -> Judgement:
         if result.relative_noise > _HIDING_NOISE and run.size >= 4 * CELL:
             _add_copies(result, itemsize)
     return result
+
+
+def _moving(timing: Timing, frames: Indices) -> Indices:
+    """Those that are not frozen. Under noise, a frozen frame is not equal to the last one."""
+    owed = changes(timing.wanted.take(timing.due, axis=0, mode="clip"))
+    moving = frames[4 * changes(timing.seen)[frames] >= owed[frames]]
+    return moving if moving.size else frames
 
 
 def _signal(wanted: Floats, floor: float) -> Floats:
@@ -109,13 +117,16 @@ def _healthy_errors(
     return measured, spread
 
 
-def _limits(healthy: Floats, spread: float, signal: Floats) -> tuple[Floats, Floats]:
+def _limits(
+    healthy: Floats, floors: Floats, spread: float, signal: Floats
+) -> tuple[Floats, Floats]:
     """The typical errors and the most. Both come from the quieter frames, which faults spare."""
-    low, typical, high = np.quantile(healthy, [0.16, 0.5, 0.9], axis=0)
+    low, typical, high = np.quantile(np.maximum(healthy, floors), [0.16, 0.5, 0.9], axis=0)
     by_chance = 1.1 + 6 / spread**0.5 + 40 / spread**2
     factors = np.maximum(np.minimum((typical / low) ** 5, 30), [by_chance, max(by_chance, 2.5)])
     # The noise of a few probabilities differs by orders of magnitude from frame to frame.
-    uneven = np.minimum(0.04 * signal, 3 * high * (high / typical) ** 2) * (spread < 4)
+    is_uneven = spread < 4 and typical[0] > floors[0]
+    uneven = np.minimum(0.04 * signal, 3 * high * (high / typical) ** 2) * is_uneven
     return typical, np.maximum(typical * factors, uneven)
 
 
@@ -123,7 +134,9 @@ def _place(result: Judgement, suspects: Indices) -> Indices:
     """Find the suspects that are some other frame, whole. Returns the rest."""
     run, limits, sources = result.run, result.noise.limits, result.sources
     is_open = np.isin(np.arange(len(sources)), suspects)
-    for rivals in (np.append(0, sources[:-1]), result.timing.nearest):
+    for attempt in ("held", "nearest", "held"):
+        last_known = np.maximum.accumulate(np.arange(len(sources)) * ~is_open)
+        rivals = sources[last_known] if attempt == "held" else result.timing.nearest
         frames = np.flatnonzero(is_open & (rivals != sources))
         left = run.errors(frames, rivals[frames])
         # It must fit the other frame, and by the measure that made it suspect, far better.
@@ -133,7 +146,11 @@ def _place(result: Judgement, suspects: Indices) -> Indices:
     for frame in suspects[run.moved[suspects] == 0]:
         if not is_open[frame - 1] and result.timing.due[frame] > 0:
             sources[frame], is_open[frame] = sources[frame - 1], False
-    return np.flatnonzero(is_open & (result.timing.due >= 0))
+    # A lone frame between two gaps is in order, though too short a stretch to have been aligned.
+    due, rises = result.timing.due, np.diff(sources) > 0
+    lone = 1 + np.flatnonzero(rises[:-1] & rises[1:] & (sources == due)[:-2] & (sources == due)[2:])
+    due[lone] = sources[lone]
+    return np.flatnonzero(is_open & (due >= 0))
 
 
 def _mend(result: Judgement, suspects: Indices, itemsize: int) -> None:

@@ -1,5 +1,6 @@
 """MNN's converter and runtime, in a child process."""
 
+from dataclasses import replace
 from typing import Literal
 
 import onnx
@@ -8,6 +9,9 @@ from edgekit.runtimes.child import DEFAULT_TIMEOUT, Outcome, Tensors, run_model
 from edgekit.runtimes.environments import Environment, environment
 
 Api = Literal["session", "module"]
+
+# The converter copies the weights many times. It is faster if glibc keeps what it frees.
+_KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 
 def run(
@@ -21,4 +25,5 @@ def run(
 ) -> Outcome:
     """Convert and run a model. `unchecked` reads each output's host pointer even if it is null."""
     where = where or environment("mnn")
+    where = replace(where, variables={**_KEEP_HEAP, **where.variables})
     return run_model("run_mnn", where, model, inputs, timeout, api=api, unchecked=unchecked)

@@ -1,5 +1,6 @@
 """Run every benchmark, or those named: `python -m tests.benchmarks [explain locate ...]`."""
 
+import compileall
 import sys
 import tempfile
 from importlib import import_module
@@ -14,6 +15,8 @@ def shown(cost):
 
 
 def main(names):
+    # An installed package has its bytecode, as the peers do.
+    compileall.compile_dir(Path(__file__).parents[2] / "edgekit", quiet=1)
     found = sorted(
         path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*")
     )

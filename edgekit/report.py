@@ -115,8 +115,9 @@ class Report:
         write_new(path, self.to_html().encode(errors="replace"), overwrite=overwrite)
 
     def beyond_summary(self, finding: Finding) -> str:
-        """What follows a finding's name, unless the summary has just said it."""
-        return "" if finding.summary == self.summary else f": {finding.summary}"
+        """What follows a finding's name: whatever the summary has not just said."""
+        rest = finding.summary.removeprefix(self.summary).strip()
+        return rest and f": {rest}"
 
     def __repr__(self) -> str:
         lines = [f"{self.verdict.upper()}: {self.summary}"]

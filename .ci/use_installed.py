@@ -3,7 +3,10 @@
 import re
 import subprocess
 import sys
+import time
+import urllib.error
 import urllib.request
+from contextlib import suppress
 from http.cookiejar import CookieJar
 from pathlib import Path
 
@@ -12,6 +15,15 @@ import numpy as np
 from edgekit import shipped
 from edgekit.cases import null_output
 from edgekit.runtimes import reference
+
+
+def fetch(browser, address):
+    """Jupyter prints its address a moment before it listens."""
+    for _ in range(100):
+        with suppress(urllib.error.URLError):
+            return browser.open(address, timeout=60)
+        time.sleep(0.2)
+    return browser.open(address, timeout=60)
 
 
 def open_the_lab():
@@ -23,7 +35,7 @@ def open_the_lab():
             )
             address = next(filter(None, found))[0]
             browser = urllib.request.build_opener(urllib.request.HTTPCookieProcessor(CookieJar()))
-            page = browser.open(address, timeout=60)
+            page = fetch(browser, address)
             assert "00_start_here" in page.url
             assert b"JupyterLab" in page.read()
         finally:

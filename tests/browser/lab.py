@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -18,6 +19,13 @@ _SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
 expect.set_options(timeout=90_000)
+
+
+def _listening(log):
+    """Jupyter prints its address a moment before it listens."""
+    found = re.search(r"http://127.0.0.1:([1-9]\d*)\S*token=\w+", log)
+    with socket.socket() as probe:
+        return found and not probe.connect_ex(("127.0.0.1", int(found[1]))) and found[0]
 
 
 @contextmanager
@@ -38,10 +46,10 @@ def server(home):
         process = subprocess.Popen(command, env=os.environ | folders, stdout=file, stderr=file)
     try:
         deadline = time.monotonic() + 90
-        while not (found := re.search(r"http://127.0.0.1:[1-9]\S*token=\w+", log.read_text())):
+        while not (address := _listening(log.read_text())):
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.2)
-        yield found[0]
+        yield address
     finally:
         process.terminate()
         process.wait(60)

@@ -10,6 +10,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import external_data_helper
 
+from edgekit.evidence.containers import mapped
 from edgekit.evidence.made_inputs import made_inputs
 from edgekit.evidence.sources import named
 from edgekit.evidence.tensors import read
@@ -51,20 +52,22 @@ def _model_file(source: Any) -> Path:
         raise InputError(f"expected the path of an ONNX model, not {source!r:.60}") from None
 
 
-def _content(path: Path) -> bytes:
+def _content(path: Path) -> bytes | memoryview:
     try:
         if path.stat().st_size > MOST_MODEL_BYTES:
             raise InputError(f"{path} is over the limit of 2 GB for a model")
-        return path.read_bytes()
+        return mapped(path).data if path.is_file() else path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _parsed(content: bytes, name: str) -> onnx.ModelProto:
+def _parsed(content: bytes | memoryview, name: str) -> onnx.ModelProto:
     try:
-        return onnx.load_model_from_string(content)
+        model = onnx.ModelProto()
+        model.ParseFromString(content)
+        return model
     except Exception:  # protobuf's DecodeError, whose module has no type hints.
-        cause = "a Git LFS pointer" if content.startswith(b"version http") else "cut short"
+        cause = "a Git LFS pointer" if content[:12] == b"version http" else "cut short"
         raise InputError(f"{name} is not an ONNX model, or is {cause}") from None
 
 

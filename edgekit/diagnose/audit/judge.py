@@ -79,7 +79,7 @@ def _moving(timing: Timing, frames: Indices) -> Indices:
     """Those that are not frozen. Under noise, a frozen frame is not equal to the last one."""
     owed = changes(timing.wanted.take(timing.due, axis=0, mode="clip"))
     moving = frames[4 * changes(timing.seen)[frames] >= owed[frames]]
-    return moving if moving.size else frames
+    return moving if moving.size and timing.freedom >= 4 else frames  # Few values pause by chance.
 
 
 def _signal(wanted: Floats, floor: float) -> Floats:

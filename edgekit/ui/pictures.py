@@ -21,26 +21,34 @@ def _thinned(plane: NDArray[Any], most: int = _MOST_PIXELS) -> NDArray[Any]:
 
 
 class ImagesScene(Scene[Images]):
+    inches = (9, 3.3)
+
     def build(self) -> None:
         """The number of axes depends on the picture."""
 
     def show(self, picture: Images) -> str:
         columns = self.figure.subplots(1, len(picture.panels), squeeze=False)[0]
+        first = next(iter(picture.panels.values()))
         for axes, (title, plane) in zip(columns, picture.panels.items(), strict=True):
             height, width = plane.shape[:2]
             is_error = any(word in title.lower() for word in ("error", "differ"))
+            values = np.asarray(_thinned(plane), np.float64)
             image = axes.imshow(
-                np.asarray(_thinned(plane), np.float64),
+                abs(values) if is_error else values,
                 cmap=style.ERROR_MAP if is_error else style.PICTURE_MAP,
                 extent=(0, width, height, 0),
                 aspect="equal" if 1 / 3 < width / height < 3 else "auto",
                 interpolation="nearest",
             )
             image.set_cmap(image.get_cmap().with_extremes(bad=style.WRONG))
+            if is_error:  # No error must look dark.
+                image.set_clim(0, np.max(abs(values), where=np.isfinite(values), initial=0) or 1)
             axes.set_title(title, fontsize=10, parse_math=False)
             axes.set(xlabel=picture.x_label, ylabel=picture.y_label)
             axes.locator_params(integer=True, nbins=4)
-            self.figure.colorbar(image, shrink=0.7)
+            if axes is not columns[0] and plane.shape == first.shape:
+                axes.set(ylabel="", yticklabels=[])
+            self.figure.colorbar(image, location="bottom", shrink=0.9).ax.locator_params(nbins=3)
         return ", ".join(picture.panels)
 
 

@@ -6,7 +6,11 @@ import pandas as pd
 
 from edgekit.runtimes.environments import DISTRIBUTIONS, installed_version
 
-_USES = {"onnxruntime": "every lesson", "ncnn": "lesson 03", "mnn": "lesson 04"}
+_USES = {
+    "onnxruntime": "every lesson",
+    "ncnn": "lesson 03, some drill tickets",
+    "mnn": "lesson 04, some drill tickets",
+}
 
 
 def runtimes() -> pd.DataFrame:

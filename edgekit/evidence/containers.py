@@ -79,6 +79,13 @@ def _npy(file: File) -> list[Tensor]:
     return [Tensor(numeric(values))]
 
 
+def npy_bytes(tensor: np.ndarray[Any, Any]) -> bytes:
+    """What `numpy.save` would write."""
+    file = io.BytesIO()
+    np.save(file, tensor)
+    return file.getvalue()
+
+
 def mapped(file: File) -> np.ndarray[Any, np.dtype[np.uint8]]:
     """A file's bytes. A large file is mapped, copy-on-write, so only what is used is read."""
     if isinstance(file, Path) and file.stat().st_size > 2**22:

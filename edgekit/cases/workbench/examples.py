@@ -1,15 +1,14 @@
 """The files behind the workbench's example buttons."""
 
-import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from edgekit.cases import null_output
 from edgekit.cases.material import photograph, report_text
+from edgekit.evidence.containers import npy_bytes
 from edgekit.faults.storage import Storage
 
 
@@ -30,20 +29,14 @@ def _reported(*names: str) -> dict[str, bytes]:
     return {f"{name}.txt": report_text(name).encode() for name in names}
 
 
-def _npy(tensor: NDArray[Any]) -> bytes:
-    file = io.BytesIO()
-    np.save(file, tensor)
-    return file.getvalue()
-
-
 def _packed() -> dict[str, bytes]:
     reference, dump = packed_example()
-    return {"desktop.npy": _npy(reference), "board.bin": dump}
+    return {"desktop.npy": npy_bytes(reference), "board.bin": dump}
 
 
 def _segmenter() -> dict[str, bytes]:
     model = null_output.network(10, "Resize").SerializeToString()
-    return {"segmenter.onnx": model, "input.npy": _npy(null_output.inputs()["image"])}
+    return {"segmenter.onnx": model, "input.npy": npy_bytes(null_output.inputs()["image"])}
 
 
 EXAMPLES = {

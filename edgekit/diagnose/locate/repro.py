@@ -1,6 +1,5 @@
 """Write a fault's smallest model, its inputs, the right answer and a script that fails."""
 
-import io
 from importlib import resources
 from pathlib import Path
 from string import Template
@@ -9,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from edgekit.diagnose.locate.faults import Fault
-from edgekit.diagnose.locate.gap import Array, gap
+from edgekit.diagnose.locate.gap import gap
 from edgekit.diagnose.locate.result import Inquiry
+from edgekit.evidence.containers import npy_bytes
 from edgekit.files import write_new
 from edgekit.report import InputError
 from edgekit.runtimes import ncnn
@@ -73,13 +73,7 @@ def _files(fault: Fault, inquiry: Inquiry, where: Environment | None) -> dict[st
     # ascii() keeps a tensor's name a string, whatever is in it.
     script = template.substitute({key: ascii(value) for key, value in fields.items()})
     files = {"model.onnx": piece.model.SerializeToString(), "repro.py": script.encode()}
-    return files | {f"{name}.npy": _npy(tensor) for name, tensor in arrays.items()}
-
-
-def _npy(tensor: Array) -> bytes:
-    buffer = io.BytesIO()
-    np.save(buffer, tensor)
-    return buffer.getvalue()
+    return files | {f"{name}.npy": npy_bytes(tensor) for name, tensor in arrays.items()}
 
 
 def _fails(files: dict[str, bytes], where: Environment, fault: Fault, timeout: float) -> bool:

@@ -1,6 +1,7 @@
 """The `edgekit` command. A tool is imported only when it is asked for."""
 
 import argparse
+import gc
 import io
 import json
 import os
@@ -108,6 +109,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _diagnose(words: Sequence[str]) -> int:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads slow the children down.
     arguments = vars(_parser().parse_args(words))
     tool, as_json, page = (arguments.pop(key) for key in ("tool", "json", "html"))
     overwrite = arguments["overwrite"] if tool == "encode" else arguments.pop("overwrite")
@@ -150,3 +152,10 @@ def main(words: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
+
+
+def run() -> NoReturn:
+    """The installed command."""
+    status = main()
+    gc.freeze()  # Python's last collection would walk every object, only to exit.
+    sys.exit(status)

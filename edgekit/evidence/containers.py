@@ -17,13 +17,13 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from edgekit.evidence.paste.printed import Printed
 from edgekit.evidence.sources import parse_shape, read_bytes, read_text
 from edgekit.evidence.tensor import Tensor, numeric
 from edgekit.report import InputError
 
 MOST_UNPACKED_BYTES = 2**31
 MOST_PIXELS = 2**27
+LEAST_MAPPED_BYTES = 2**22
 File = Path | bytes
 Reader = Callable[[File], list[Tensor]]
 
@@ -88,7 +88,7 @@ def npy_bytes(tensor: np.ndarray[Any, Any]) -> bytes:
 
 def mapped(file: File) -> np.ndarray[Any, np.dtype[np.uint8]]:
     """A file's bytes. A large file is mapped, copy-on-write, so only what is used is read."""
-    if isinstance(file, Path) and file.stat().st_size > 2**22:
+    if isinstance(file, Path) and file.stat().st_size >= LEAST_MAPPED_BYTES:
         return np.asarray(np.memmap(file, np.uint8, "c"))
     return np.frombuffer(file, np.uint8) if isinstance(file, bytes) else np.fromfile(file, np.uint8)
 
@@ -143,6 +143,8 @@ def _json(file: File) -> list[Tensor]:
 
 
 def _json_tensors(data: Any, name: str) -> Iterator[Tensor]:
+    from edgekit.evidence.paste.printed import Printed
+
     if isinstance(data, dict):
         shape = data.pop("shape", None) or data.pop("dims", None)
         for key, item in data.items():

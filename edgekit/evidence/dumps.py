@@ -4,12 +4,13 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from edgekit.evidence import tensors
+from edgekit.evidence.containers import LEAST_MAPPED_BYTES
 from edgekit.evidence.raw import trace_name
 from edgekit.evidence.sources import as_path, read_text
 from edgekit.report import InputError
@@ -32,7 +33,12 @@ class Dumps:
     unmatched: list[str]
 
     def read(self, name: str) -> tensors.Tensor:
-        return tensors.read(self.files[name])
+        """Into memory of its own: mapped files would use up descriptors, and may be rewritten."""
+        source = self.files[name]
+        tensor = tensors.read(source)
+        if isinstance(source, Path) and source.stat().st_size < LEAST_MAPPED_BYTES:
+            return tensor
+        return replace(tensor, values=tensor.values.copy())
 
     def label(self, name: str) -> str:
         source = self.files[name]

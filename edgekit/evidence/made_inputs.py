@@ -1,5 +1,7 @@
 """Inputs for a model that came without them. Constant and random inputs hide faults."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from typing import Any

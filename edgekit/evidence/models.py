@@ -21,7 +21,12 @@ MOST_MODEL_BYTES = 2_000_000_000  # Protocol buffers stop at 2 GiB.
 
 def read_model(source: Any) -> onnx.ModelProto:
     """A ModelProto (returned as it is), a path, bytes or "-", with external weights loaded."""
-    folder = None
+    return open_model(source)[0]
+
+
+def open_model(source: Any) -> tuple[onnx.ModelProto, Path | None]:
+    """The model, and its file if that holds all of it and can be read again."""
+    path = None
     if isinstance(source, onnx.ModelProto):
         name, model = "the model", source
     elif isinstance(source, bytes | bytearray | memoryview):
@@ -30,13 +35,14 @@ def read_model(source: Any) -> onnx.ModelProto:
         name, model = "standard input", _parsed(sys.stdin.buffer.read(), "standard input")
     else:
         path = _model_file(source)
-        name, model, folder = str(path), _parsed(_content(path), str(path)), path.parent
+        name, model = str(path), _parsed(_content(path), str(path))
     if not (model.opset_import and model.graph.output):
         raise InputError(f"{name} is not an ONNX model: it has no opset or no output")
     if any(isinstance(label, bytes) for label in _labels(model.graph)):
         raise InputError(f"{name} is damaged: it has a name that is not UTF-8")
-    _load_external_data(model, name, folder)
-    return model
+    if external := _external_tensors(model):
+        _load_external_data(external, name, path.parent if path else None)
+    return model, path if path and path.is_file() and not external else None
 
 
 def _labels(graph: onnx.GraphProto) -> Iterator[object]:
@@ -81,12 +87,13 @@ def _stored_tensors(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onn
                 yield from _stored_tensors(attribute.g)
 
 
-def _load_external_data(model: onnx.ModelProto, name: str, folder: Path | None) -> None:
+def _external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
     graphs: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
     stored = (tensor for graph in graphs for tensor in _stored_tensors(graph))
-    external = list(filter(external_data_helper.uses_external_data, stored))
-    if not external:
-        return
+    return list(filter(external_data_helper.uses_external_data, stored))
+
+
+def _load_external_data(external: list[onnx.TensorProto], name: str, folder: Path | None) -> None:
     if folder is None:
         raise InputError(f"{name} keeps its weights in other files; give its path instead")
     files = {_weights_file(tensor, name, folder) for tensor in external}

@@ -1,8 +1,12 @@
 """Run one of the scripts in `workers/` in a child process and collect what it left."""
 
 import json
+import os
+import shutil
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,16 +14,23 @@ from numpy.typing import NDArray
 
 from edgekit.report import InputError
 from edgekit.runtimes.environments import Environment
-from edgekit.runtimes.process import Ending, scratch, supervised
+from edgekit.runtimes.process import Child, Ending, scratch, started
+from edgekit.runtimes.standby import Standby
 from edgekit.runtimes.workers import job
 
 if TYPE_CHECKING:
     import onnx
 
 Tensors = Mapping[str, NDArray[Any]]
-Content = bytes | Iterator[bytes]
+Content = bytes | Iterator[bytes] | Path
 
 DEFAULT_TIMEOUT = 60.0
+QUICK = {
+    "OPENBLAS_NUM_THREADS": "1",  # NumPy's threads would only spin.
+    # A converter copies the weights many times, which is quicker if glibc keeps what is freed.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+}
 _WORKERS = Path(__file__).with_name("workers")
 
 
@@ -29,6 +40,8 @@ class Outcome(Ending):
 
     outputs: dict[str, NDArray[Any]] = field(default_factory=dict, repr=False)
     facts: dict[str, Any] = field(default_factory=dict)
+    inner: dict[str, NDArray[Any]] = field(default_factory=dict, repr=False)
+    """Tensors from a second run of the same converted model, with its inner ones kept."""
 
 
 def run_worker(
@@ -42,15 +55,11 @@ def run_worker(
     variables: Mapping[str, str] | None = None,
 ) -> Outcome:
     """Give `files` and `inputs` to a worker."""
-    # Unbuffered, or a crash would take the runtime's last words with it.
-    command = [environment.python, "-u", "-B", str(_WORKERS / f"{worker}.py")]
-    # The workers do no linear algebra in NumPy, and starting its threads takes time.
-    variables = {"OPENBLAS_NUM_THREADS": "1", **environment.variables, **(variables or {})}
-    with scratch() as folder:
-        _hand_over(folder, inputs, files, options)
-        with supervised(command, folder, timeout, variables) as ending:
-            outputs, facts = _results(folder)
-            return Outcome(ending.status, ending.log, ending.seconds, outputs, facts)
+    standby = environment.standby
+    with standby.taken() if standby else _started(worker, environment, variables) as child:
+        _hand_over(child.folder, inputs, files, options)
+        ending = child.finish(timeout)
+        return Outcome(ending.status, ending.log, ending.seconds, **_results(child.folder))
 
 
 def run_model(
@@ -59,17 +68,36 @@ def run_model(
     model: "onnx.ModelProto",
     inputs: Tensors,
     timeout: float,
+    file: Path | None = None,
     **options: Any,
 ) -> Outcome:
-    """Give a worker model.onnx and the names of its outputs."""
+    """Give a worker model.onnx and the names of its outputs. A `file` that holds it is quicker."""
     return run_worker(
         worker,
         environment,
         inputs=inputs,
-        files={"model.onnx": _serialised(model)},
+        files={"model.onnx": file or _serialised(model)},
         options={"outputs": [output.name for output in model.graph.output], **options},
         timeout=timeout,
     )
+
+
+@contextmanager
+def standing_by(worker: str, environment: Environment, *, again: bool) -> Iterator[Environment]:
+    """`environment` for this one worker, which is started ahead of its first job, or of each."""
+    with closing(Standby(partial(_started, worker, environment), again=again)) as standby:
+        yield replace(environment, standby=standby)
+
+
+@contextmanager
+def _started(
+    worker: str, environment: Environment, variables: Mapping[str, str] | None = None
+) -> Iterator[Child]:
+    # Unbuffered, or a crash would take the runtime's last words with it.
+    command = [environment.python, "-u", "-B", str(_WORKERS / f"{worker}.py")]
+    variables = {**QUICK, **environment.variables, **(variables or {})}
+    with scratch() as folder, started(command, folder, variables) as child:
+        yield child
 
 
 def _serialised(model: "onnx.ModelProto") -> Iterator[bytes]:
@@ -90,8 +118,7 @@ def _hand_over(
 ) -> None:
     try:
         for name, content in files.items():
-            with (folder / name).open("wb") as file:
-                file.writelines([content] if isinstance(content, bytes) else content)
+            _write(folder / name, content)
         with (folder / "inputs.bin").open("wb") as file:
             entries = {name: job.store(file, tensor) for name, tensor in inputs.items()}
         (folder / "job.json").write_text(json.dumps({"inputs": entries, "options": options}))
@@ -100,11 +127,20 @@ def _hand_over(
         raise InputError(f"cannot write to {folder.parent}: {error.strerror or error}") from None
 
 
-def _results(folder: Path) -> tuple[dict[str, NDArray[Any]], dict[str, Any]]:
-    entries, facts = {}, {}
+def _write(path: Path, content: Content) -> None:
+    if isinstance(content, Path):
+        # No worker writes to its model. On Windows, a link needs privileges.
+        (shutil.copyfile if os.name == "nt" else os.symlink)(content.resolve(), path)
+    else:
+        with path.open("wb") as file:
+            file.writelines([content] if isinstance(content, bytes) else content)
+
+
+def _results(folder: Path) -> dict[str, Any]:
+    told: dict[str, dict[str, Any]] = {"outputs": {}, "inner": {}, "facts": {}}
     # A line without its newline was cut short by the crash.
     for line in (folder / "results.jsonl").read_text().split("\n")[:-1]:
-        record = json.loads(line)
-        entries.update(record.get("outputs", {}))
-        facts.update(record.get("facts", {}))
-    return job.stored(folder / "outputs.bin", entries), facts
+        for key, entries in json.loads(line).items():
+            told[key].update(entries)
+    tensors = {key: job.stored(folder / f"{key}.bin", told[key]) for key in ("outputs", "inner")}
+    return told | tensors

@@ -6,12 +6,12 @@ import sys
 import sysconfig
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib import metadata
 from pathlib import Path
 
 from edgekit import progress
 from edgekit.report import InputError
 from edgekit.runtimes.process import scratch, supervised
+from edgekit.runtimes.standby import Standby
 
 DISTRIBUTIONS = {
     "onnxruntime": "onnxruntime",
@@ -36,6 +36,7 @@ class Environment:
     """None in the user's own Python, where only the child can tell."""
     python: str = sys.executable
     variables: Mapping[str, str] = field(default_factory=dict)
+    standby: Standby | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f"{DISTRIBUTIONS[self.runtime]} {self.version or ''}".strip()
@@ -53,6 +54,8 @@ def parse(spec: str) -> tuple[str, str | None]:
 
 
 def installed_version(runtime: str) -> str | None:
+    from importlib import metadata
+
     try:
         return metadata.version(DISTRIBUTIONS[runtime])
     except metadata.PackageNotFoundError:

@@ -40,12 +40,12 @@ def pnnx_program() -> Path:
     return cached("pnnx", PNNX_VERSION) / "pnnx" / ("pnnx.exe" if os.name == "nt" else "pnnx")
 
 
-def pnnx_arguments(inputs: Tensors) -> list[str]:
+def pnnx_command(inputs: Tensors) -> list[str]:
     shapes = []
     for tensor in inputs.values():
         kind = "bool" if tensor.dtype.kind == "b" else f"{tensor.dtype.kind}{tensor.itemsize * 8}"
         shapes.append(f"[{','.join(map(str, tensor.shape))}]{kind}")
-    files = ["model.onnx", "ncnnparam=model.param", "ncnnbin=model.bin"]
+    files = [str(pnnx_program()), "model.onnx", "ncnnparam=model.param", "ncnnbin=model.bin"]
     return [*files, "fp16=0", *(["inputshape=" + ",".join(shapes)] if shapes else [])]
 
 
@@ -57,7 +57,7 @@ def run(
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Outcome:
     """Convert a model with pnnx and run it. `inputs` are in the model's order."""
-    command = [str(pnnx_program()), *pnnx_arguments(inputs)]
+    command = pnnx_command(inputs)
     return run_model(
         "run_pnnx", where or environment("ncnn"), model, inputs, timeout, command=command
     )

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from edgekit import progress
 
@@ -53,15 +54,30 @@ def scratch(parent: Path | None = None) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+@dataclass(frozen=True)
+class Child:
+    """A command that is running, with its standard input held open."""
+
+    folder: Path
+    supervisor: "subprocess.Popen[bytes]"
+    log: IO[bytes]
+
+    def finish(self, timeout: float) -> Ending:
+        """Close its standard input, and wait for its end."""
+        assert self.supervisor.stdin is not None
+        start = time.monotonic()
+        with suppress(OSError):  # Its supervisor has been killed, which the status will say.
+            self.supervisor.stdin.write(b"\n")
+        status = _status(self.supervisor, start + timeout)
+        self.log.seek(0)
+        return Ending(status, self.log.read().decode(errors="replace"), time.monotonic() - start)
+
+
 @contextmanager
-def supervised(
-    command: Sequence[str | Path],
-    folder: Path,
-    timeout: float,
-    variables: Mapping[str, str] | None = None,
-) -> Iterator[Ending]:
-    """Run `command` in `folder`. Read its files inside the block: the folder goes with it."""
-    start = time.monotonic()
+def started(
+    command: Sequence[str | Path], folder: Path, variables: Mapping[str, str] | None = None
+) -> Iterator[Child]:
+    """Start `command` in `folder`. Read its files inside the block: the folder goes with it."""
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
@@ -75,11 +91,21 @@ def supervised(
         ) as supervisor,
     ):
         try:
-            status = _status(supervisor, start + timeout)
-            log.seek(0)
-            yield Ending(status, log.read().decode(errors="replace"), time.monotonic() - start)
+            yield Child(folder, supervisor, log)
         finally:
             _stop(supervisor)
+
+
+@contextmanager
+def supervised(
+    command: Sequence[str | Path],
+    folder: Path,
+    timeout: float,
+    variables: Mapping[str, str] | None = None,
+) -> Iterator[Ending]:
+    """Like `started`, once the command has ended or run out of time."""
+    with started(command, folder, variables) as child:
+        yield child.finish(timeout)
 
 
 def _status(supervisor: "subprocess.Popen[bytes]", deadline: float) -> int | None:

@@ -11,6 +11,8 @@ from edgekit.runtimes.environments import Environment
 
 ort.disable_telemetry_events()
 
+HERE = Environment("onnxruntime", ort.__version__)
+
 
 def options() -> Any:
     settings = ort.SessionOptions()
@@ -31,7 +33,8 @@ def run(model: onnx.ModelProto, inputs: Tensors) -> dict[str, NDArray[Any]]:
     return dict(zip(names, session(model).run(names, dict(inputs)), strict=True))
 
 
-def run_apart(model: onnx.ModelProto, inputs: Tensors, timeout: float) -> Outcome:
+def run_apart(
+    model: onnx.ModelProto, inputs: Tensors, timeout: float, where: Environment = HERE
+) -> Outcome:
     """Run a model that may crash onnxruntime: in a child, node by node as it is written."""
-    here = Environment("onnxruntime", ort.__version__)
-    return run_model("run_onnxruntime", here, model, inputs, timeout, optimise=False)
+    return run_model("run_onnxruntime", where, model, inputs, timeout, as_written=True)

@@ -1,7 +1,10 @@
 """Run one command, and clean up after it as soon as standard input closes.
 
 The caller holds the other end of that pipe, so the command and its folder go even when the
-caller is killed. Usage: supervisor.py FOLDER COMMAND...; prints the command's exit status.
+caller is killed. A byte sent through it closes the command's own standard input, which tells a
+worker that its job is there.
+
+Usage: supervisor.py FOLDER COMMAND...; prints the command's exit status.
 """
 
 import os
@@ -23,9 +26,11 @@ def main(folder: str, words: list[str]) -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    command = subprocess.Popen(words, cwd=folder, stdin=subprocess.DEVNULL, stdout=2)
+    command = subprocess.Popen(words, cwd=folder, stdin=subprocess.PIPE, stdout=2)
     threading.Thread(target=report_status, args=[command], daemon=True).start()
-    sys.stdin.buffer.read()
+    if sys.stdin.buffer.read(1) and command.stdin:
+        command.stdin.close()
+        sys.stdin.buffer.read()
     if sys.platform != "win32":
         # The command's own children must stop writing before the folder can go.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -1,13 +1,15 @@
 """Any runtime behind one call, and one vocabulary for the ways in which a run fails."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 
 import onnx
 
-from edgekit.runtimes import mnn, ncnn
-from edgekit.runtimes.child import Outcome, Tensors, run_model
+from edgekit.runtimes import child, ncnn
+from edgekit.runtimes.child import Outcome, Tensors
 from edgekit.runtimes.environments import Environment, MissingRuntime
 
 _COMPLAINT = re.compile(
@@ -45,14 +47,36 @@ class Failure:
         return not self.refused or bool(self.refused & other.refused)
 
 
-def run(where: Environment, model: onnx.ModelProto, inputs: Tensors, timeout: float) -> Outcome:
-    """Convert and run a model as an application would, with the runtime's default settings."""
-    if where.runtime == "mnn":
-        outcome = mnn.run(model, inputs, where=where, timeout=timeout)
-    elif where.runtime == "ncnn":
-        outcome = ncnn.run(model, inputs, where=where, timeout=timeout)
-    else:
-        outcome = run_model(f"run_{where.runtime}", where, model, inputs, timeout, optimise=True)
+def standing_by(where: Environment, *, again: bool) -> AbstractContextManager[Environment]:
+    return child.standing_by(_worker(where), where, again=again)
+
+
+def _worker(where: Environment) -> str:
+    return "run_pnnx" if where.runtime == "ncnn" else f"run_{where.runtime}"
+
+
+def shows_inner(where: Environment) -> bool:
+    """Whether a converted model still knows its inner tensors by name."""
+    return where.runtime == "mnn"
+
+
+def run(
+    where: Environment,
+    model: onnx.ModelProto,
+    inputs: Tensors,
+    timeout: float,
+    *,
+    file: Path | None = None,
+    inner: Sequence[str] = (),
+) -> Outcome:
+    """Convert and run a model as an application would, with the runtime's default settings.
+
+    `file` holds the same model. `inner` names the tensors wanted, if the runtime `shows_inner`.
+    """
+    more = {"command": ncnn.pnnx_command(inputs)} if where.runtime == "ncnn" else {}
+    outcome = child.run_model(
+        _worker(where), where, model, inputs, timeout, file, inner=list(inner), **more
+    )
     if "stage" not in outcome.facts:
         reason = last_line(outcome.log) or str(outcome)
         raise MissingRuntime(f"{where.python} could not start {where}: {reason}")

@@ -1,6 +1,7 @@
 """locate: speed against Polygraphy and onnxruntime's QDQ debugger, and what it finds."""
 
 import random
+import shlex
 import sys
 
 import numpy as np
@@ -10,18 +11,24 @@ from polygraphy.json import save_json
 
 import edgekit
 from tests.benchmarks import real_models as real
-from tests.benchmarks.harness import Row, call, command, program
+from tests.benchmarks.harness import Cost, Row, call, command, program
 from tests.diagnose.locate import boards
 from tests.diagnose.locate.networks import buried, known_faults, small_network, transformer
 
-# Exits with 1 while MNN and onnxruntime disagree on Polygraphy's current candidate.
+# Exits with 1 while MNN and onnxruntime disagree on Polygraphy's current candidate, given the saved
+# activations or else random ones.
 REDUCE_CHECK = """
 import os, sys
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import _tools, MNN, numpy as np, onnxruntime
 session = onnxruntime.InferenceSession("polygraphy_debug.onnx")
-random = np.random.default_rng(0)
-feeds = {x.name: random.standard_normal(x.shape).astype("f4") for x in session.get_inputs()}
+if sys.argv[1:]:
+    from polygraphy.json import load_json
+    (saved,) = load_json(sys.argv[1])
+    feeds = {x.name: saved[x.name] for x in session.get_inputs()}
+else:
+    random = np.random.default_rng(0)
+    feeds = {x.name: random.standard_normal(x.shape).astype("f4") for x in session.get_inputs()}
 names = [y.name for y in session.get_outputs()]
 _tools.mnnconvert(["x", "-f", "ONNX", "--modelFile", "polygraphy_debug.onnx", "--MNNModel", "m"])
 module = MNN.nn.load_module_from_file("m", list(feeds), names)
@@ -70,19 +77,40 @@ def dumps_speed(folder):
     yield Row("command, int8 dumps of ResNet-50", ours, "qdq_loss_debug", peer)
 
 
+def polygraphy(folder, *steps):
+    """The cost of several commands in a row."""
+    start = [sys.executable, "-c", IN_FOLDER, folder, program("polygraphy")]
+    costs = [command(*start, *shlex.split(step), repeats=1, statuses=(0,)) for step in steps]
+    return Cost(sum(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
+
+
 def repro_speed(folder, block, channels, side):
     steps = known_faults(channels, side)["Conv SAME_LOWER"][3]
     model = buried(onnx.load(real.resnet(50)), f"/{block}.act1/Relu_output_0", steps, gain=1)
     onnx.save(model, folder / "faulty.onnx")
     words = [folder / "faulty.onnx", "--runtime", "mnn", "--input", folder / "x.npy"]
-    ours = locate(*words, "--save-repro", folder / block, repeats=1, statuses=(1,))
-    reduce = [program("polygraphy"), "debug", "reduce", "faulty.onnx", "-o", "reduced.onnx"]
+    runs = [
+        locate(*words, "--save-repro", folder / f"{block}-{n}", repeats=1, statuses=(1,))
+        for n in range(3)
+    ]
+    ours = sorted(runs, key=lambda cost: cost.seconds)[1]
+    assert [node.name for node in onnx.load(folder / f"{block}-0/model.onnx").graph.node] == ["bad"]
     (folder / "check.py").write_text(REDUCE_CHECK)
-    reduce += ["--check", sys.executable, "check.py"]
-    peer = command(sys.executable, "-c", IN_FOLDER, folder, *reduce, repeats=1, statuses=(0,))
-    left = [len(onnx.load(folder / f).graph.node) for f in (f"{block}/model.onnx", "reduced.onnx")]
-    what = f"command, reproduction of an MNN fault in {block} of ResNet-50"
-    yield Row(what, ours, f"polygraphy debug reduce, to {left[1]} nodes", peer, f"{left[0]} node")
+    check = f"--check {shlex.quote(sys.executable)} check.py"
+    reduce = "debug reduce faulty.onnx -o reduced.onnx"
+    set_ups = {
+        "on the model's activations": [  # The steps of Polygraphy's own example.
+            "run faulty.onnx --onnxrt --load-inputs inputs.json --onnx-outputs mark all"
+            " --save-outputs golden.json",
+            "data merge inputs.json golden.json -o layers.json",
+            f"{reduce} --load-inputs layers.json {check} layers.json",
+        ],
+        "on random inputs": [f"{reduce} {check}"],
+    }
+    for name, commands in set_ups.items():
+        peer = polygraphy(folder, *commands)
+        assert [node.name for node in onnx.load(folder / "reduced.onnx").graph.node] == ["bad"]
+        yield Row(f"command, reproduction of a fault in {block}", ours, f"reduce {name}", peer)
 
 
 def sizes(folder):
@@ -130,6 +158,7 @@ def run(folder):
     np.save(folder / "x.npy", real.photograph())
     yield from dumps_speed(folder)
     yield from repro_speed(folder, "layer2.1", 128, 28)
+    yield from repro_speed(folder, "layer3.2", 256, 14)
     yield from repro_speed(folder, "layer4.0", 512, 14)
     yield from sizes(folder)
     yield from int8_faults()

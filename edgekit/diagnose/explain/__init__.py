@@ -12,6 +12,6 @@ happened to it). Start reading at `verdict`, then `diagnosis`, which runs these 
 `alone` looks at one tensor by itself.
 """
 
-from edgekit.diagnose.explain.verdict import Explanation, explain
+from edgekit.diagnose.explain.verdict import Explanation, explain, simple_causes
 
-__all__ = ["Explanation", "explain"]
+__all__ = ["Explanation", "explain", "simple_causes"]

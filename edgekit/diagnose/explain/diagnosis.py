@@ -73,11 +73,11 @@ class Diagnosis:
         return causes, [f"This would give the same values: {s}" for s in sorted(doubts)[:3]]
 
 
-def diagnose(sample: Sample, buffer: Buffer) -> Diagnosis | None:
+def diagnose(sample: Sample, buffer: Buffer, thorough: bool) -> Diagnosis | None:
     """The best believable explanation, if there is one."""
     search = Search(sample, _written(buffer))
-    fit = search.run()
-    if not search.settled() and search.buffer is buffer:
+    fit = search.run(thorough)
+    if thorough and not search.settled() and search.buffer is buffer:
         fit = _from_the_start(sample, buffer, fit)
     if not belief.believable(sample, search.buffer, fit):
         return None

@@ -29,7 +29,7 @@ class Search:
     def best(self) -> Fit:
         return min(self.fits.values(), key=lambda fit: (fit.margin < 0, fit.cost, fit.claims))
 
-    def run(self, thorough: bool = True) -> Fit:
+    def run(self, thorough: bool) -> Fit:
         given = self.candidates.as_given()
         first = self.fit(given)
         if first.perfect and not first.curve.rescales and self._spare(given) == 0:

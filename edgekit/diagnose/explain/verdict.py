@@ -69,9 +69,15 @@ def explain(
     return report
 
 
-def _compared(inputs: Inputs) -> Explanation:
+def simple_causes(expected: Array, observed: Array) -> list[Finding]:
+    """What a search finds that does not go on to the rarer stacks of faults."""
+    with np.errstate(all="ignore"):
+        return _compared(gather(expected, observed, None, None), thorough=False).findings
+
+
+def _compared(inputs: Inputs, thorough: bool = True) -> Explanation:
     sample = Sample.of(inputs.expected, inputs.tolerance)
-    report = _without_information(sample, inputs) or _searched(sample, inputs)
+    report = _without_information(sample, inputs) or _searched(sample, inputs, thorough)
     if inputs.partial:
         report.notes.append(f"Only the {sample.values.size} printed values were compared.")
         report.decode, report.storage = lambda: None, None
@@ -144,9 +150,9 @@ def _storage(diagnosis: Diagnosis, findings: list[Finding]) -> Storage:
     return storage
 
 
-def _searched(sample: Sample, inputs: Inputs) -> Explanation:
+def _searched(sample: Sample, inputs: Inputs, thorough: bool) -> Explanation:
     flat, buffer = _flat(inputs), inputs.buffer
-    if diagnosis := diagnose(sample, buffer):
+    if diagnosis := diagnose(sample, buffer, thorough):
         return _explained(diagnosis, inputs)
     diagnosis = plainly(sample, buffer)
     if diagnosis and (diagnosis.exact or buffer.declared):

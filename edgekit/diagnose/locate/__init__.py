@@ -3,8 +3,8 @@
 `entry` reads the arguments. `graph` cuts pieces out of the model, and `baseline` runs them in
 onnxruntime. The target's tensors come from one of two places:
 
-- a runtime: `search` runs `trials`, finds `stoppers`, gets tensors by `marking`, and has `confirm`
-  reproduce each wrong one;
+- a runtime: `search` runs `trials`, finds `stoppers`, gets inner tensors by `marking`, and has
+  `confirm` reproduce each wrong one;
 - files: `board` has `decode` undo their storage.
 
 Either way, `layers` recomputes each tensor from the target's own inputs and measures the `gap`.

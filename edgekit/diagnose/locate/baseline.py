@@ -14,6 +14,7 @@ from edgekit.diagnose.locate.graph import WEIGHTED, Graph, Piece, subgraphs
 from edgekit.report import InputError
 from edgekit.runtimes import reference, targets
 from edgekit.runtimes.child import Outcome, Tensors
+from edgekit.runtimes.environments import Environment
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -24,8 +25,8 @@ _READS_ADDRESSES = ("DeformConv", "GridSample", "MaxRoiPool", "Range", "RoiAlign
 class NoReference(Exception):
     """The model may be valid, but onnxruntime cannot run it."""
 
-    def __init__(self, failure: targets.Failure) -> None:
-        self.failure = failure
+    def __init__(self, failure: targets.Failure, inputs: Arrays) -> None:
+        self.failure, self.inputs = failure, inputs
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Baseline:
     def evaluate(self, nodes: list[int], changed: Tensors) -> Arrays:
         """The outputs of `nodes` where `changed` replaces some of their sources; {} on failure."""
         graph = self.graph
-        outputs = [name for index in nodes for name in graph.writes[index] if name in self.values]
+        outputs = [name for name in graph.made(nodes) if name in self.values]
         piece = graph.piece(nodes, outputs, self.with_changes(changed))
         if _may_crash(piece, changed):
             return reference.run_apart(piece.model, piece.inputs, self.timeout).outputs
@@ -76,24 +77,30 @@ def _may_crash(piece: Piece, changed: Tensors) -> bool:
     return any(steering) or any(indices)
 
 
-def run_all(graph: Graph, nodes: list[int], inputs: Tensors, timeout: float) -> Outcome:
+def run_all(
+    graph: Graph,
+    nodes: list[int],
+    inputs: Tensors,
+    timeout: float,
+    where: Environment = reference.HERE,
+) -> Outcome:
     """Run `nodes` in a child process and bring back all that they make."""
-    piece = graph.piece(nodes, [name for index in nodes for name in graph.writes[index]], inputs)
-    return reference.run_apart(piece.model, piece.inputs, timeout)
+    piece = graph.piece(nodes, graph.made(nodes), inputs)
+    return reference.run_apart(piece.model, piece.inputs, timeout, where)
 
 
-def baseline(graph: Graph, inputs: Tensors, timeout: float) -> Baseline:
+def baseline(graph: Graph, inputs: Arrays, timeout: float, where: Environment) -> Baseline:
     if not graph.used:
         raise InputError("no output of the model is computed by a node")
-    outcome = run_all(graph, graph.used, inputs, timeout)
+    outcome = run_all(graph, graph.used, inputs, timeout, where)
     if "too_large" in outcome.facts:
         raise InputError(f"{targets.last_line(outcome.log)}; give a smaller input")
     if failure := targets.failure(outcome, ()):
         said = " ".join(targets.readable(outcome.log).split())[:600]
         if failure.kind in ("crash", "hang"):
-            raise NoReference(failure)
+            raise NoReference(failure, inputs)
         if failure.kind == "version-skew" or _BEYOND_ONNXRUNTIME.search(said):
-            raise NoReference(targets.Failure("unsupported-op", failure.stage, None, said))
+            raise NoReference(targets.Failure("unsupported-op", failure.stage, None, said), inputs)
         shapes = ", ".join(f"{name} {tensor.shape}" for name, tensor in inputs.items())
         raise InputError(f"onnxruntime refuses this model, given {shapes or 'no input'}: {said}")
     return Baseline(graph, {**inputs, **outcome.outputs}, outcome.facts["run_seconds"], timeout)

@@ -19,9 +19,8 @@ _FIT_ERROR = 0.1
 
 
 def dumps_for(graph: Graph, source: Any) -> Dumps:
-    made = [name for index in graph.used for name in graph.writes[index]]
     by_node = {graph.nodes[index].name: graph.writes[index][0] for index in graph.used}
-    dumps = find_dumps(source, [*graph.inputs, *made], by_node)
+    dumps = find_dumps(source, [*graph.inputs, *graph.made(graph.used)], by_node)
     if not dumps.files.keys() - graph.inputs.keys():
         raise InputError(
             f"no dump is named after a tensor of the model, such as {graph.outputs[0]!r}; "
@@ -44,9 +43,9 @@ def dumped_inputs(graph: Graph, dumps: Dumps) -> Arrays:
     return found
 
 
-def inspect(baseline: Baseline, dumps: Dumps, unknown: set[str]) -> Inquiry:
+def inspect(baseline: Baseline, decoder: Decoder, unknown: set[str]) -> Inquiry:
     """`unknown` names the inputs that were neither given nor dumped."""
-    graph, decoder = baseline.graph, Decoder(dumps)
+    graph, dumps = baseline.graph, decoder.dumps
     inquiry = Inquiry(baseline, "the board")
     walk = Walk(baseline, dumps.files, decoder.read, unknown, decoder.fitted)
     for name in graph.inputs:

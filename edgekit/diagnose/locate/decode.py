@@ -1,11 +1,13 @@
 """Turn a board's dump of a tensor into the model's layout and units."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from edgekit import progress
 from edgekit.diagnose.locate.gap import Array, conformed, sample
 from edgekit.evidence.dumps import Dumps
 from edgekit.evidence.tensors import Tensor
@@ -35,10 +37,17 @@ class Decoder:
         self.printed = 0.0
         self._trusted: list[Storage] = []
         """Those that fitted earlier tensors, the latest first. They read a faulty one too."""
+        self._ahead: dict[str, Tensor] = {}
+
+    def read_ahead(self) -> None:
+        """Use the time that the reference takes."""
+        for name in progress.track(list(self.dumps.files), "Reading dumps"):
+            with suppress(InputError):  # `read` reports it.
+                self._ahead[name] = self.dumps.read(name)
 
     def read(self, name: str, expected: Array) -> Array | None:
         try:
-            tensor = self.dumps.read(name)
+            tensor = self._ahead.pop(name, None) or self.dumps.read(name)
             values = self._arranged(tensor, expected)
         except InputError as error:
             self.unreadable[name] = str(error)
@@ -57,7 +66,7 @@ class Decoder:
     def _arranged(self, tensor: Tensor, expected: Array) -> Array:
         if tensor.known is not None:
             raise InputError("values are left out ('...')")
-        values = np.array(tensor.real(), order="C")  # A copy, so that the file need not stay open.
+        values = np.asarray(tensor.real(), order="C")
         is_shaped = tensor.typed and values.squeeze().shape == expected.squeeze().shape
         if is_shaped and (not _has_layout(expected) or Storage(values.dtype.name) in self._trusted):
             return values.reshape(expected.shape)

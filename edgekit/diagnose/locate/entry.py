@@ -1,6 +1,8 @@
 """The `locate` function: from the user's arguments to a report."""
 
 import math
+from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,20 +11,30 @@ import numpy as np
 
 from edgekit.diagnose.locate import board, repro
 from edgekit.diagnose.locate.baseline import Arrays, Baseline, NoReference, baseline, run_all
+from edgekit.diagnose.locate.decode import Decoder
 from edgekit.diagnose.locate.faults import Fault
 from edgekit.diagnose.locate.graph import Graph, Piece
-from edgekit.diagnose.locate.marking import marked_tensors
+from edgekit.diagnose.locate.marking import inner_tensors, marked_tensors
 from edgekit.diagnose.locate.result import Inquiry, Location, report
 from edgekit.diagnose.locate.search import Search
 from edgekit.diagnose.locate.trials import Bench, bisect, meanwhile
-from edgekit.evidence.models import model_inputs, read_model
+from edgekit.evidence.models import model_inputs, open_model
 from edgekit.evidence.sources import named
 from edgekit.report import InputError, brief
-from edgekit.runtimes import ncnn, targets
+from edgekit.runtimes import ncnn, reference, targets
 from edgekit.runtimes.child import DEFAULT_TIMEOUT
 from edgekit.runtimes.environments import DISTRIBUTIONS, Environment, environment
 
 _RKNN_TIMEOUT = 600.0
+
+
+@dataclass(frozen=True)
+class _Task:
+    graph: Graph
+    file: Path | None
+    given: dict[str, Any]
+    desktop: Environment
+    seconds: float
 
 
 def locate(
@@ -44,15 +56,18 @@ def locate(
     if python is not None and runtime is None:
         raise InputError("--python goes with --runtime")
     folder = None if save_repro is None else repro.free_folder(save_repro)
-    graph = Graph(read_model(model))
     where = None if runtime is None else environment(runtime, python)
     seconds = _seconds(timeout, where)
-    given = named(inputs, list(graph.inputs))
-    with np.errstate(all="ignore"):
-        if where:
-            inquiry = _on_runtime(graph, given, where, seconds)
-        else:
-            inquiry = _on_dumps(graph, given, dumps, seconds)
+    with ExitStack() as stack, np.errstate(all="ignore"):
+        where = where and stack.enter_context(targets.standing_by(where, again=True))
+        desktop = stack.enter_context(targets.standing_by(reference.HERE, again=False))
+        proto, file = open_model(model)
+        graph = Graph(proto)
+        task = _Task(graph, file, named(inputs, list(graph.inputs)), desktop, seconds)
+        try:
+            inquiry = _on_runtime(task, where) if where else _on_dumps(task, dumps)
+        except NoReference as missing:
+            inquiry = _without_reference(graph, missing.inputs, missing.failure, seconds)
         inquiry.faults.sort(key=lambda fault: (fault.failure is None, fault.node))
         found = _reported(inquiry, folder, where)
     sources = {"model": model, "runtime": runtime, "dumps": dumps, "inputs": inputs}
@@ -81,22 +96,24 @@ def _seconds(timeout: float | str | None, where: Environment | None) -> float:
     return seconds
 
 
-def _on_runtime(graph: Graph, given: dict[str, Any], where: Environment, seconds: float) -> Inquiry:
+def _on_runtime(task: _Task, where: Environment) -> Inquiry:
+    graph, given, seconds = task.graph, task.given, task.seconds
     inputs = model_inputs(graph.model, given)
     if where.runtime == "ncnn":
         ncnn.pnnx_program()  # Installed here, where its progress can be shown.
-    run_unmodified = partial(targets.run, where, graph.model, inputs, seconds)
-    with meanwhile(run_unmodified, "Running the model") as unmodified:
-        try:
-            bench = Bench(baseline(graph, inputs, seconds), where, seconds)
-        except NoReference as missing:
-            return _without_reference(graph, inputs, missing.failure, seconds)
-        # Started early to save time, but of no use unless the unmodified model runs.
-        run_marked = partial(marked_tensors, bench, graph.used, graph.outputs)
-        with meanwhile(run_marked, "Reading its tensors") as marked:
-            outcome = unmodified()
-            plain = bench.trial(Piece(graph.used, graph.outputs, graph.model, inputs), outcome)
-            shown = None if plain.failure else marked()
+    inner = graph.made(graph.used)
+    run = partial(targets.run, where, graph.model, inputs, seconds, file=task.file, inner=inner)
+    with ExitStack() as stack:
+        unmodified = stack.enter_context(meanwhile(run, "Running the model"))
+        bench = Bench(baseline(graph, inputs, seconds, task.desktop), where, seconds)
+        marked = None
+        if not targets.shows_inner(where):
+            # Started early to save time, but of no use unless the unmodified model runs.
+            run_marked = partial(marked_tensors, bench, graph.used, graph.outputs)
+            marked = stack.enter_context(meanwhile(run_marked, "Reading its tensors"))
+        outcome = unmodified()
+        plain = bench.trial(Piece(graph.used, graph.outputs, graph.model, inputs), outcome)
+        shown = None if plain.failure else marked() if marked else inner_tensors(bench, plain)
     bench.unmodified = plain
     target = f"{DISTRIBUTIONS[where.runtime]} {where.version or outcome.facts['version']}"
     inquiry = Search(bench, target).run(plain, shown)
@@ -105,16 +122,16 @@ def _on_runtime(graph: Graph, given: dict[str, Any], where: Environment, seconds
     return inquiry
 
 
-def _on_dumps(graph: Graph, given: dict[str, Any], source: Any, seconds: float) -> Inquiry:
+def _on_dumps(task: _Task, source: Any) -> Inquiry:
+    graph, given = task.graph, task.given
     dumps = board.dumps_for(graph, source)
     if graph.inputs.keys() - given.keys():
         given = board.dumped_inputs(graph, dumps) | given
-    inputs = model_inputs(graph.model, given)
-    try:
-        right = baseline(graph, inputs, seconds)
-    except NoReference as missing:
-        return _without_reference(graph, inputs, missing.failure, seconds)
-    return board.inspect(right, dumps, graph.inputs.keys() - given.keys())
+    run = partial(baseline, graph, model_inputs(graph.model, given), task.seconds, task.desktop)
+    decoder = Decoder(dumps)
+    with meanwhile(run, "Running the reference") as right:
+        decoder.read_ahead()
+        return board.inspect(right(), decoder, graph.inputs.keys() - given.keys())
 
 
 def _without_reference(

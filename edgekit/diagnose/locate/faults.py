@@ -1,13 +1,10 @@
 """A located fault: which node takes the blame, and the finding that says so."""
 
 import math
-import time
 from collections.abc import Container
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from edgekit import progress
 from edgekit.diagnose.locate.gap import Array, gap
 from edgekit.diagnose.locate.graph import WEIGHTED, Graph, Piece
 from edgekit.diagnose.locate.layers import Layer, Walk
@@ -19,7 +16,7 @@ _UNLIKELY = frozenset(
     "Reshape Squeeze Unsqueeze".split()
 )
 _LEAST_EXPLAINED = 8
-_EXPLAIN_SECONDS = 0.5
+_ONLY_STORAGE = ("byte-order", "dtype", "quantisation")
 _HAPPENED = {
     "crash": "crashes {who} with {signal}",
     "hang": "hangs {who}",
@@ -37,10 +34,6 @@ _ADVICE = {
     ("null-output", "MNN"): " Subgraphs and content-dependent shapes need the Module API.",
     ("wrong-node", "the board"): " To confirm, keep it in higher precision or on the CPU.",
 }
-
-
-class _NothingSimple(progress.Cancelled):
-    pass
 
 
 @dataclass(eq=False)
@@ -142,25 +135,9 @@ def difference(expected: Array, observed: Array) -> tuple[str, dict[str, Any]]:
 
 
 def _causes(expected: Array, observed: Array) -> list[Finding]:
-    from edgekit.diagnose.explain import explain
+    from edgekit.diagnose.explain import simple_causes
 
     if expected.dtype.kind != "f" or expected.size < _LEAST_EXPLAINED:
         return []
-    deadline = time.thread_time() + _EXPLAIN_SECONDS
-
-    def limit(_: str) -> None:
-        if time.thread_time() > deadline:
-            raise _NothingSimple
-
-    # One node's mistake is a simple one; the full search for a stack of them takes seconds.
-    with suppress(_NothingSimple), progress.listening(limit):
-        return list(filter(_is_news, explain(expected, observed).findings))
-    return []
-
-
-def _is_news(cause: Finding) -> bool:
-    return cause.certainty == "proven" and cause.kind not in (
-        "byte-order",
-        "dtype",
-        "quantisation",
-    )
+    proven = (cause for cause in simple_causes(expected, observed) if cause.certainty == "proven")
+    return [cause for cause in proven if cause.kind not in _ONLY_STORAGE]

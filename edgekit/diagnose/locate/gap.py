@@ -27,14 +27,18 @@ class Gap:
 
 def flat_pair(expected: Array, observed: Array) -> tuple[Array, Array]:
     """Both as flat floats, with zero where they agree on an infinity or a NaN."""
-    real = np.result_type(expected.dtype, observed.dtype, np.float32)
-    first, second = (np.asarray(tensor, real).ravel() for tensor in (expected, observed))
+    first, second = _flat_floats(expected, observed)
     if not math.isfinite(peak(first)):
         agreed = ~np.isfinite(first) & ((first == second) | (np.isnan(first) & np.isnan(second)))
         # An infinite mask is often stored as the largest finite number.
         agreed |= np.isinf(first) & (second * np.sign(first) > 1e38)
         first, second = np.where(agreed, 0, first), np.where(agreed, 0, second)
     return first, second
+
+
+def _flat_floats(expected: Array, observed: Array) -> tuple[Array, Array]:
+    real = np.result_type(expected.dtype, observed.dtype, np.float32)
+    return np.asarray(expected, real).ravel(), np.asarray(observed, real).ravel()
 
 
 def peak(values: Array) -> float:
@@ -60,8 +64,10 @@ def _sizes(values: Array) -> tuple[float, float]:
 def gap(expected: Array, observed: Array) -> Gap:
     if expected.shape != observed.shape:
         return Gap(math.inf, math.inf, 1.0, 1.0)
-    first, second = flat_pair(expected, observed)
-    signal = _sizes(first)
+    first, second = _flat_floats(expected, observed)
+    if math.isinf((signal := _sizes(first))[0]):
+        first, second = flat_pair(first, second)
+        signal = _sizes(first)
     if math.isinf(signal[0]):
         return Gap(math.inf, math.inf, 1.0, 1.0)
     difference = second - first

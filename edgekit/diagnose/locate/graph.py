@@ -105,9 +105,12 @@ class Graph:
 
     def sources(self, nodes: Collection[int]) -> list[str]:
         """What `nodes` read and do not make."""
-        made = {name for index in nodes for name in self.writes[index]}
+        made = set(self.made(nodes))
         read = (name for index in nodes for name in self.reads[index])
         return [name for name in dict.fromkeys(read) if name not in made]
+
+    def made(self, nodes: Iterable[int]) -> list[str]:
+        return [name for index in nodes for name in self.writes[index]]
 
     def ends(self, index: int) -> list[str]:
         """A node's outputs that are used."""

@@ -1,17 +1,28 @@
-"""Get a runtime to show its inner tensors, by marking them as outputs before converting."""
+"""Get a runtime to show its inner tensors: by name if it can, or by marking them as outputs."""
 
 from edgekit.diagnose.locate.baseline import Arrays, Baseline
 from edgekit.diagnose.locate.gap import peak
-from edgekit.diagnose.locate.trials import Bench
+from edgekit.diagnose.locate.trials import Bench, Trial
 
 QUANTISING = ("QuantizeLinear", "DynamicQuantizeLinear")
 _MOST_RUNS = 15
 
 
+def inner_tensors(bench: Bench, plain: Trial) -> Arrays:
+    """Those that came with the run, which are the unmodified model's own; or else marked ones."""
+    baseline, outputs = bench.baseline, plain.piece.outputs
+    if not plain.inner.keys() & outputs:
+        return marked_tensors(bench, plain.piece.nodes, outputs)
+    return {
+        name: tensor
+        for name, tensor in plain.inner.items()
+        if name in outputs or _is_markable(baseline, name, bench.where.runtime)
+    }
+
+
 def marked_tensors(bench: Bench, nodes: list[int], outputs: list[str]) -> Arrays:
     """As many tensors as the runtime will show. Where marking breaks the run, fewer are marked."""
-    made = (name for index in nodes for name in bench.baseline.graph.writes[index])
-    runtime = bench.where.runtime
+    made, runtime = bench.baseline.graph.made(nodes), bench.where.runtime
     marks = [n for n in made if n not in outputs and _is_markable(bench.baseline, n, runtime)]
     waiting, shown = [marks] if marks else [], Arrays()
     for _ in range(_MOST_RUNS):

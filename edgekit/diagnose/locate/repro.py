@@ -14,6 +14,7 @@ from edgekit.evidence.containers import npy_bytes
 from edgekit.files import write_new
 from edgekit.report import InputError
 from edgekit.runtimes import ncnn
+from edgekit.runtimes.child import QUICK
 from edgekit.runtimes.environments import Environment
 from edgekit.runtimes.process import scratch, supervised
 
@@ -66,7 +67,7 @@ def _files(fault: Fault, inquiry: Inquiry, where: Environment | None) -> dict[st
         "limit": float(f"{limit:.2g}"),
     }
     if where and where.runtime == "ncnn":
-        fields["pnnx"] = [str(ncnn.pnnx_program()), *ncnn.pnnx_arguments(piece.inputs)]
+        fields["pnnx"] = ncnn.pnnx_command(piece.inputs)
         fields["blob"] = f"out{piece.outputs.index(output)}"
     body = (_SCRIPTS / f"{where.runtime if where else 'dumps'}.txt").read_text()
     template = Template((_SCRIPTS / "frame.txt").read_text().replace("$run\n", body))
@@ -81,7 +82,7 @@ def _fails(files: dict[str, bytes], where: Environment, fault: Fault, timeout: f
     with scratch() as folder:
         _write(folder, files)
         command = [where.python, "-u", "repro.py"]
-        with supervised(command, folder, timeout, where.variables) as ending:
+        with supervised(command, folder, timeout, {**QUICK, **where.variables}) as ending:
             kind = fault.failure.kind if fault.failure else "wrong-node"
             if kind in ("hang", "crash"):
                 return ending.timed_out if kind == "hang" else "SIG" in f"{ending}{ending.log}"

@@ -14,7 +14,7 @@ from edgekit.diagnose.locate.layers import Layer, Walk
 from edgekit.diagnose.locate.rounding import ends_gelu
 from edgekit.report import Curves, Finding, InputError, Picture, Report, Verdict, brief
 
-_NOTABLE_DRIFT = 1e-4
+_NOTABLE_DRIFT, _MOST_ROUNDING = 1e-4, 0.3
 _PLOT_FLOOR, _PLOT_CEILING = 1e-9, 1e3
 
 
@@ -128,10 +128,12 @@ def _drift(
 ) -> list[str]:
     """Where a healthy model's output error comes from."""
     error = max(filter(None, errors.values()), default=0.0)
-    if error < _NOTABLE_DRIFT:
+    # In a clean run, a layer that is far off was only misreported.
+    rounded = [layer for layer in layers.values() if layer.local.relative < _MOST_ROUNDING]
+    if error < _NOTABLE_DRIFT or not rounded:
         return []
     graph = inquiry.baseline.graph
-    worst = max(layers.values(), key=lambda layer: layer.local.relative)
+    worst = max(rounded, key=lambda layer: layer.local.relative)
     index = graph.producer[worst.tensor]
     node = graph.describe(index)
     note = (

@@ -1,8 +1,8 @@
 """Find each node at which a runtime fails or computes the wrong thing.
 
 The unmodified model is run first. A node that stops the run is cut out, and the rest is run again.
-What runs is then run with its tensors marked, and judged node by node. Marking changes fusion,
-which can make a fault or hide one, so the two runs' outputs are compared.
+What runs is then run again to show its inner tensors, and judged node by node. Showing them changes
+fusion, which can make a fault or hide one, so the two runs' outputs are compared.
 """
 
 import math
@@ -13,7 +13,7 @@ from edgekit.diagnose.locate.baseline import Arrays
 from edgekit.diagnose.locate.confirm import Confirmer, apart
 from edgekit.diagnose.locate.faults import Fault, is_misled, value_faults
 from edgekit.diagnose.locate.layers import Walk
-from edgekit.diagnose.locate.marking import QUANTISING, marked_tensors
+from edgekit.diagnose.locate.marking import QUANTISING, inner_tensors
 from edgekit.diagnose.locate.result import Inquiry
 from edgekit.diagnose.locate.stoppers import first_causes, stoppers, without
 from edgekit.diagnose.locate.trials import Bench, Trial
@@ -43,10 +43,8 @@ class Search:
             piece = self.bench.closed(remaining)
             if not piece.outputs:
                 break
-            plain = self.bench.run(piece)
-            marked = (
-                None if plain.failure else marked_tensors(self.bench, piece.nodes, piece.outputs)
-            )
+            plain = self.bench.run(piece, inner=self.graph.made(piece.nodes))
+            marked = None if plain.failure else inner_tensors(self.bench, plain)
         else:
             self.inquiry.notes.append(
                 f"The search stopped after {MOST_ROUNDS} rounds; more faults may remain."
@@ -123,11 +121,13 @@ class Search:
                 kept.append(proven)
             else:
                 dismissed.append(fault)
-        self._dismiss(dismissed, "a run without marks does not confirm it")
+        self._dismiss(dismissed, "a run of those nodes is right")
         return kept
 
     def _dismiss(self, faults: list[Fault], reason: str) -> None:
         if faults:
             self._has_dismissed = True
             tensors = ", ".join(fault.tensor for fault in faults[:5])
-            self.inquiry.notes.append(f"Marking outputs made {tensors} look wrong, but {reason}.")
+            self.inquiry.notes.append(
+                f"{tensors} looked wrong among the inner tensors, but {reason}."
+            )

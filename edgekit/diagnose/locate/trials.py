@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from edgekit import progress
 from edgekit.diagnose.locate.baseline import Arrays, Baseline
-from edgekit.diagnose.locate.gap import conformed
+from edgekit.diagnose.locate.gap import Array, conformed
 from edgekit.diagnose.locate.graph import Piece
 from edgekit.runtimes import targets
 from edgekit.runtimes.child import Outcome, Tensors
@@ -27,6 +27,8 @@ class Trial:
     piece: Piece
     failure: Failure | None
     outputs: Arrays
+    inner: Arrays
+    """What the runtime showed of the converted model's tensors, outputs included."""
 
 
 @dataclass
@@ -40,11 +42,12 @@ class Bench:
         values = self.baseline.with_changes(changed or {})
         return self.baseline.graph.piece(nodes, outputs, values, folded=True)
 
-    def run(self, piece: Piece) -> Trial:
+    def run(self, piece: Piece, inner: Sequence[str] = ()) -> Trial:
         whole = self.unmodified
         if whole and (piece.nodes, piece.outputs) == (whole.piece.nodes, whole.piece.outputs):
             return whole
-        return self.trial(piece, targets.run(self.where, piece.model, piece.inputs, self.timeout))
+        outcome = targets.run(self.where, piece.model, piece.inputs, self.timeout, inner=inner)
+        return self.trial(piece, outcome)
 
     def trial(self, piece: Piece, outcome: Outcome) -> Trial:
         values = self.baseline.values
@@ -52,9 +55,14 @@ class Bench:
         outputs = {
             n: conformed(outcome.outputs[n], values[n]) for n in wanted if n in outcome.outputs
         }
+        inner = {
+            name: conformed(tensor, values[name])
+            for name, tensor in outcome.inner.items()
+            if name in values and (name in outputs or not _is_reshaped(tensor, values[name]))
+        }
         # An output that should be empty has no memory to point to.
         failure = targets.failure(outcome, [name for name in wanted if values[name].size])
-        return Trial(piece, failure, {} if outcome.facts.get("return_code") else outputs)
+        return Trial(piece, failure, {} if outcome.facts.get("return_code") else outputs, inner)
 
     def closed(self, nodes: Sequence[int]) -> Piece:
         """`nodes` with as few outputs as keep them all alive, since outputs change fusion."""
@@ -105,6 +113,11 @@ class Bench:
         outside = {name for name in values if graph.producer.get(name) not in allowed}
         if whole and (nodes := graph.cone(outputs, outside)) != tried:
             yield self.piece(nodes, outputs, changed)
+
+
+def _is_reshaped(tensor: Array, right: Array) -> bool:
+    """Then its name may have passed to another value: MNN moves activations before a Reshape."""
+    return tensor.size == right.size > 1 and tensor.shape != right.shape
 
 
 def bisect(count: int, start_fails: Callable[[int], bool]) -> int:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import sys
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -39,7 +40,8 @@ def stored(path: Path, entries: dict[str, list[Any]]) -> dict[str, Any]:
 
 
 def receive() -> tuple[dict[str, Any], dict[str, Any]]:
-    """The input tensors and the options."""
+    """The input tensors and the options, once they are there."""
+    sys.stdin.read()
     job = json.loads(Path("job.json").read_text())
     return stored(Path("inputs.bin"), job["inputs"]), job["options"]
 
@@ -49,10 +51,15 @@ def tell(**facts: Any) -> None:
     _append({"facts": facts})
 
 
-def deliver(name: str, tensor: Any) -> None:
-    with Path("outputs.bin").open("ab") as outputs:
-        entry = store(outputs, tensor)
-    _append({"outputs": {name: entry}})
+def deliver(name: str, tensor: Any, among: str = "outputs") -> None:
+    with Path(f"{among}.bin").open("ab") as file:
+        entry = store(file, tensor)
+    _append({among: {name: entry}})
+
+
+def leave() -> None:
+    """End now: a runtime takes a while to free what the system will take back anyway."""
+    os._exit(0)
 
 
 def _append(record: dict[str, Any]) -> None:

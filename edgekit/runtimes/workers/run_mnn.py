@@ -36,6 +36,28 @@ def run_session(inputs: dict[str, Any], options: dict[str, Any]) -> None:
         job.tell(stage="run")
         raise SystemExit("createSession failed") from None
     job.tell(stage="run")
+    job.tell(return_code=fed_and_run(interpreter, session, inputs))
+    results = interpreter.getSessionOutputAll(session)
+    for name in options["outputs"]:
+        if name in results:  # Otherwise it was fused away, or MNN could not build it.
+            read_output(name, results[name], options.get("unchecked", False))
+    job.tell(stage="done")
+    if options.get("inner"):
+        look_inside(interpreter, inputs, options["inner"])
+    job.leave()
+
+
+def look_inside(interpreter: Any, inputs: dict[str, Any], names: list[str]) -> None:
+    """Run it again, keeping those of `names` that the converter has not fused away."""
+    session = interpreter.createSession({"saveTensors": tuple(names)})
+    if not fed_and_run(interpreter, session, inputs):
+        for name, tensor in interpreter.getSessionOutputAll(session).items():
+            if host_address(tensor):
+                job.deliver(name, values_of(tensor), "inner")
+
+
+def fed_and_run(interpreter: Any, session: Any, inputs: dict[str, Any]) -> int:
+    """MNN's error code."""
     targets = interpreter.getSessionInputAll(session)
     used = {name: tensor for name, tensor in inputs.items() if name in targets}
     resized = [name for name in used if tuple(targets[name].getShape()) != used[name].shape]
@@ -46,11 +68,7 @@ def run_session(inputs: dict[str, Any], options: dict[str, Any]) -> None:
     for name, tensor in used.items():
         if tensor.size:
             targets[name].copyFrom(host_tensor(tensor, targets[name]))
-    job.tell(return_code=interpreter.runSession(session))
-    results = interpreter.getSessionOutputAll(session)
-    for name in options["outputs"]:
-        if name in results:  # Otherwise it was fused away, or MNN could not build it.
-            read_output(name, results[name], options["unchecked"])
+    return int(interpreter.runSession(session))
 
 
 def host_tensor(values: Any, like: Any) -> Any:
@@ -84,9 +102,13 @@ def read_output(name: str, tensor: Any, unchecked: bool) -> None:
         print(f"host<int>()[0] at {address:#x} ...")
         print(ctypes.c_int32.from_address(address).value)
     if address:
-        copy = host_tensor(np.zeros(tensor.getShape()), tensor)
-        tensor.copyToHostTensor(copy)
-        job.deliver(name, copy.getNumpyData().copy())
+        job.deliver(name, values_of(tensor))
+
+
+def values_of(tensor: Any) -> Any:
+    copy = host_tensor(np.zeros(tensor.getShape(), element_type(tensor)), tensor)
+    tensor.copyToHostTensor(copy)
+    return copy.getNumpyData().copy()
 
 
 def run_module(inputs: dict[str, Any], options: dict[str, Any]) -> None:
@@ -97,6 +119,7 @@ def run_module(inputs: dict[str, Any], options: dict[str, Any]) -> None:
         job.deliver(
             options["outputs"][index], MNN.expr.convert(result, MNN.expr.NCHW).read().copy()
         )
+    job.tell(stage="done")
 
 
 def variable(array: Any) -> Any:
@@ -108,8 +131,7 @@ def main() -> None:
     inputs, options = job.receive()
     convert()
     job.tell(stage="load")
-    {"session": run_session, "module": run_module}[options["api"]](inputs, options)
-    job.tell(stage="done")
+    {"session": run_session, "module": run_module}[options.get("api", "session")](inputs, options)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def main() -> None:
     settings = ort.SessionOptions()
     settings.log_severity_level = 4
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if not options["optimise"]:
+    if options.get("as_written"):
         settings.enable_cpu_mem_arena = False  # Every tensor is kept, so none could be reused.
         settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
@@ -45,6 +45,7 @@ def main() -> None:
     for index, name in enumerate(names):
         job.deliver(name, results[index])
     job.tell(stage="done")
+    job.leave()
 
 
 if __name__ == "__main__":

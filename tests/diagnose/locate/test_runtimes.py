@@ -6,9 +6,11 @@ import sys
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 
 from edgekit import InputError, locate, progress
+from edgekit.runtimes import targets
 from tests.diagnose.locate.networks import (
     buried,
     kernel,
@@ -101,6 +103,32 @@ def test_gelu_by_tanh_is_clean_and_named_as_the_source_of_drift():
     assert "useGeluApproximation" in report.notes[-1]
 
 
+def test_a_name_that_mnn_passes_to_another_value_is_not_judged():
+    text = """g (float[1, 16, 32] x) => (float[1, 16, 32] y) {
+        m = MatMul(x, w)  a = Add(m, b)  s = Sigmoid(a)  silu = Mul(a, s)  y = MatMul(silu, w) }"""
+    model = parsed(text, w=kernel(32, 32, 1).squeeze(), b=np.ones(32, "f"))
+    report = locate(model, "mnn")
+    assert report.verdict == "clean"
+    assert report.table.local_error.max() < 1e-2
+
+
+def test_mnn_converts_a_model_once_and_leaves_its_file_alone(tmp_path, monkeypatch):
+    onnx.save(small_network(), path := tmp_path / "模型.onnx")
+    content, runs, run = path.read_bytes(), [], targets.run
+    monkeypatch.setattr(targets, "run", lambda *a, **k: runs.append(a) or run(*a, **k))
+    report = locate(path, "mnn")
+    assert (report.verdict, len(runs)) == ("clean", 1)
+    assert report.facts["tensors_compared"] >= 5
+    assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == content
+
+
+def test_no_child_that_stood_by_is_left():
+    locate(faulty("Pad-10 value"), "mnn")
+    with pytest.raises(InputError):
+        locate(b"no model", "mnn")
+    assert not psutil.Process().children()
+
+
 def test_several_inputs_free_dimensions_and_sequences():
     text = """g (float[N, 4, H, W] x, float[N, 4, H, W] z) => (float[N, 1, H, W] y) {
         s = Add(x, z)  parts = SplitToSequence<axis=1>(s)  p = SequenceAt(parts, at)
@@ -138,12 +166,12 @@ def python_with(tmp_path):
     def make(fault):
         script = tmp_path / "python"
         script.write_text(f"""#!{sys.executable}
-import os, runpy, sys, time
+import json, os, runpy, sys, time
 import onnxruntime
 real = onnxruntime.InferenceSession
 def session(path, *more, **named):
     model = open(path, "rb").read()
-    marks = open("job.json").read().split('"outputs"')[1].count(",") > 2
+    marks = len(json.load(open("job.json"))["options"]["outputs"]) > 2
     {fault}
     return real(model, *more, **named)
 onnxruntime.InferenceSession = session
@@ -176,7 +204,7 @@ def test_a_wrong_value_caused_by_marking_is_not_reported(python_with):
     python = python_with("if marks: model = model.replace(b'Sin', b'Cos')")
     report = locate(parsed(CHAIN), "onnxruntime", python=python)
     assert report.verdict == "clean"
-    assert any("Marking outputs made b look wrong" in note for note in report.notes)
+    assert any(note.startswith("b looked wrong") for note in report.notes)
 
 
 def test_a_wrong_node_that_is_fused_into_the_next_is_still_named():

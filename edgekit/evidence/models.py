@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 from onnx import external_data_helper
 
 from edgekit.evidence.containers import mapped
+from edgekit.evidence.lean_model import parse_lean
 from edgekit.evidence.made_inputs import made_inputs
 from edgekit.evidence.sources import named
 from edgekit.evidence.tensors import read
@@ -19,14 +22,16 @@ from edgekit.report import InputError
 MOST_MODEL_BYTES = 2_000_000_000  # Protocol buffers stop at 2 GiB.
 
 
+@dataclass(frozen=True)
+class ModelFile:
+    path: Path
+    offsets: dict[str, int]
+    """Where each of the weights that were left in it begins."""
+
+
 def read_model(source: Any) -> onnx.ModelProto:
     """A ModelProto (returned as it is), a path, bytes or "-", with external weights loaded."""
-    return open_model(source)[0]
-
-
-def open_model(source: Any) -> tuple[onnx.ModelProto, Path | None]:
-    """The model, and its file if that holds all of it and can be read again."""
-    path = None
+    folder = None
     if isinstance(source, onnx.ModelProto):
         name, model = "the model", source
     elif isinstance(source, bytes | bytearray | memoryview):
@@ -35,14 +40,32 @@ def open_model(source: Any) -> tuple[onnx.ModelProto, Path | None]:
         name, model = "standard input", _parsed(sys.stdin.buffer.read(), "standard input")
     else:
         path = _model_file(source)
-        name, model = str(path), _parsed(_content(path), str(path))
+        name, model, folder = str(path), _parsed(_content(path), str(path)), path.parent
+    _require_sound(model, name)
+    if external := _external_tensors(model):
+        _load_external_data(external, name, folder)
+    return model
+
+
+def open_model(source: Any) -> tuple[onnx.ModelProto, ModelFile | None]:
+    """Like `read_model`, but if one file holds the whole model, its large weights stay there."""
+    if isinstance(source, str | Path) and source != "-":
+        path = _model_file(source)
+        if _is_file(path):  # A pipe can be read only once.
+            content = memoryview(_content(path))
+            with _parsing(content, str(path)):
+                model, offsets = parse_lean(content)
+            if not _external_tensors(model):
+                _require_sound(model, str(path))
+                return model, ModelFile(path.resolve(), offsets)
+    return read_model(source), None
+
+
+def _require_sound(model: onnx.ModelProto, name: str) -> None:
     if not (model.opset_import and model.graph.output):
         raise InputError(f"{name} is not an ONNX model: it has no opset or no output")
     if any(isinstance(label, bytes) for label in _labels(model.graph)):
         raise InputError(f"{name} is damaged: it has a name that is not UTF-8")
-    if external := _external_tensors(model):
-        _load_external_data(external, name, path.parent if path else None)
-    return model, path if path and path.is_file() and not external else None
 
 
 def _labels(graph: onnx.GraphProto) -> Iterator[object]:
@@ -58,6 +81,12 @@ def _model_file(source: Any) -> Path:
         raise InputError(f"expected the path of an ONNX model, not {source!r:.60}") from None
 
 
+def _is_file(path: Path) -> bool:
+    with suppress(OSError):  # `_content` reports it.
+        return path.is_file()
+    return False
+
+
 def _content(path: Path) -> bytes | memoryview:
     try:
         if path.stat().st_size > MOST_MODEL_BYTES:
@@ -68,10 +97,16 @@ def _content(path: Path) -> bytes | memoryview:
 
 
 def _parsed(content: bytes | memoryview, name: str) -> onnx.ModelProto:
-    try:
+    with _parsing(content, name):
         model = onnx.ModelProto()
         model.ParseFromString(content)
         return model
+
+
+@contextmanager
+def _parsing(content: bytes | memoryview, name: str) -> Iterator[None]:
+    try:
+        yield
     except Exception:  # protobuf's DecodeError, whose module has no type hints.
         cause = "a Git LFS pointer" if content[:12] == b"version http" else "cut short"
         raise InputError(f"{name} is not an ONNX model, or is {cause}") from None

@@ -3,10 +3,9 @@
 import json
 import os
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +13,9 @@ from numpy.typing import NDArray
 
 from edgekit.report import InputError
 from edgekit.runtimes.environments import Environment
-from edgekit.runtimes.process import Child, Ending, scratch, started
-from edgekit.runtimes.standby import Standby
+from edgekit.runtimes.in_file import InFile
+from edgekit.runtimes.launch import DEFAULT_TIMEOUT, launched
+from edgekit.runtimes.process import Ending
 from edgekit.runtimes.workers import job
 
 if TYPE_CHECKING:
@@ -23,15 +23,6 @@ if TYPE_CHECKING:
 
 Tensors = Mapping[str, NDArray[Any]]
 Content = bytes | Iterator[bytes] | Path
-
-DEFAULT_TIMEOUT = 60.0
-QUICK = {
-    "OPENBLAS_NUM_THREADS": "1",  # NumPy's threads would only spin.
-    # A converter copies the weights many times, which is quicker if glibc keeps what is freed.
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
-    "MALLOC_TRIM_THRESHOLD_": str(2**30),
-}
-_WORKERS = Path(__file__).with_name("workers")
 
 
 @dataclass(frozen=True)
@@ -56,7 +47,7 @@ def run_worker(
 ) -> Outcome:
     """Give `files` and `inputs` to a worker."""
     standby = environment.standby
-    with standby.taken() if standby else _started(worker, environment, variables) as child:
+    with standby.taken() if standby else launched(worker, environment, variables) as child:
         _hand_over(child.folder, inputs, files, options)
         ending = child.finish(timeout)
         return Outcome(ending.status, ending.log, ending.seconds, **_results(child.folder))
@@ -82,24 +73,6 @@ def run_model(
     )
 
 
-@contextmanager
-def standing_by(worker: str, environment: Environment, *, again: bool) -> Iterator[Environment]:
-    """`environment` for this one worker, which is started ahead of its first job, or of each."""
-    with closing(Standby(partial(_started, worker, environment), again=again)) as standby:
-        yield replace(environment, standby=standby)
-
-
-@contextmanager
-def _started(
-    worker: str, environment: Environment, variables: Mapping[str, str] | None = None
-) -> Iterator[Child]:
-    # Unbuffered, or a crash would take the runtime's last words with it.
-    command = [environment.python, "-u", "-B", str(_WORKERS / f"{worker}.py")]
-    variables = {**QUICK, **environment.variables, **(variables or {})}
-    with scratch() as folder, started(command, folder, variables) as child:
-        yield child
-
-
 def _serialised(model: "onnx.ModelProto") -> Iterator[bytes]:
     """One weight at a time, to spare three copies of them all. A reader merges the parts."""
 
@@ -114,13 +87,25 @@ def _serialised(model: "onnx.ModelProto") -> Iterator[bytes]:
 
 
 def _hand_over(
-    folder: Path, inputs: Tensors, files: Mapping[str, Content], options: Mapping[str, Any]
+    folder: Path,
+    inputs: Mapping[str, NDArray[Any] | InFile],
+    files: Mapping[str, Content],
+    options: Mapping[str, Any],
 ) -> None:
+    entries: dict[str, dict[str, list[Any]]] = defaultdict(dict)
     try:
         for name, content in files.items():
             _write(folder / name, content)
         with (folder / "inputs.bin").open("wb") as file:
-            entries = {name: job.store(file, tensor) for name, tensor in inputs.items()}
+            for name, tensor in inputs.items():
+                if isinstance(tensor, InFile):
+                    entries[str(tensor.path)][name] = [
+                        tensor.offset,
+                        tensor.dtype.str,
+                        tensor.shape,
+                    ]
+                else:
+                    entries["inputs.bin"][name] = job.store(file, tensor)
         (folder / "job.json").write_text(json.dumps({"inputs": entries, "options": options}))
         (folder / "results.jsonl").touch()
     except OSError as error:
@@ -130,7 +115,7 @@ def _hand_over(
 def _write(path: Path, content: Content) -> None:
     if isinstance(content, Path):
         # No worker writes to its model. On Windows, a link needs privileges.
-        (shutil.copyfile if os.name == "nt" else os.symlink)(content.resolve(), path)
+        (shutil.copyfile if os.name == "nt" else os.symlink)(content, path)
     else:
         with path.open("wb") as file:
             file.writelines([content] if isinstance(content, bytes) else content)

@@ -33,13 +33,16 @@ class Environment:
 
     runtime: str
     version: str | None
-    """None in the user's own Python, where only the child can tell."""
+    """None where it is left to the child to tell, as in the user's own Python."""
     python: str = sys.executable
     variables: Mapping[str, str] = field(default_factory=dict)
     standby: Standby | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f"{DISTRIBUTIONS[self.runtime]} {self.version or ''}".strip()
+
+
+REFERENCE = Environment("onnxruntime", None)
 
 
 def parse(spec: str) -> tuple[str, str | None]:

@@ -4,8 +4,9 @@ from typing import Literal
 
 import onnx
 
-from edgekit.runtimes.child import DEFAULT_TIMEOUT, Outcome, Tensors, run_model
+from edgekit.runtimes.child import Outcome, Tensors, run_model
 from edgekit.runtimes.environments import environment
+from edgekit.runtimes.launch import DEFAULT_TIMEOUT
 
 Api = Literal["session", "module"]
 

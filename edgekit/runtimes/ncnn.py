@@ -6,8 +6,9 @@ from pathlib import Path
 
 import onnx
 
-from edgekit.runtimes.child import DEFAULT_TIMEOUT, Outcome, Tensors, run_model, run_worker
+from edgekit.runtimes.child import Outcome, Tensors, run_model, run_worker
 from edgekit.runtimes.environments import Environment, cached, environment
+from edgekit.runtimes.launch import DEFAULT_TIMEOUT
 
 PNNX_VERSION = "20261020"
 

@@ -7,11 +7,9 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from edgekit.runtimes.child import Outcome, Tensors, run_model
-from edgekit.runtimes.environments import Environment
+from edgekit.runtimes.environments import REFERENCE, Environment
 
 ort.disable_telemetry_events()
-
-HERE = Environment("onnxruntime", ort.__version__)
 
 
 def options() -> Any:
@@ -34,7 +32,7 @@ def run(model: onnx.ModelProto, inputs: Tensors) -> dict[str, NDArray[Any]]:
 
 
 def run_apart(
-    model: onnx.ModelProto, inputs: Tensors, timeout: float, where: Environment = HERE
+    model: onnx.ModelProto, inputs: Tensors, timeout: float, where: Environment = REFERENCE
 ) -> Outcome:
     """Run a model that may crash onnxruntime: in a child, node by node as it is written."""
     return run_model("run_onnxruntime", where, model, inputs, timeout, as_written=True)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import onnx
 from edgekit.runtimes import child, ncnn
 from edgekit.runtimes.child import Outcome, Tensors
 from edgekit.runtimes.environments import Environment, MissingRuntime
+from edgekit.runtimes.launch import onnx_worker
 
 _COMPLAINT = re.compile(
     r"error|not support|unsupport|not exist|fail|can't|cannot|^todo |^ignore ", re.IGNORECASE
@@ -47,14 +47,6 @@ class Failure:
         return not self.refused or bool(self.refused & other.refused)
 
 
-def standing_by(where: Environment, *, again: bool) -> AbstractContextManager[Environment]:
-    return child.standing_by(_worker(where), where, again=again)
-
-
-def _worker(where: Environment) -> str:
-    return "run_pnnx" if where.runtime == "ncnn" else f"run_{where.runtime}"
-
-
 def shows_inner(where: Environment) -> bool:
     """Whether a converted model still knows its inner tensors by name."""
     return where.runtime == "mnn"
@@ -75,7 +67,7 @@ def run(
     """
     more = {"command": ncnn.pnnx_command(inputs)} if where.runtime == "ncnn" else {}
     outcome = child.run_model(
-        _worker(where), where, model, inputs, timeout, file, inner=list(inner), **more
+        onnx_worker(where), where, model, inputs, timeout, file, inner=list(inner), **more
     )
     if "stage" not in outcome.facts:
         reason = last_line(outcome.log) or str(outcome)

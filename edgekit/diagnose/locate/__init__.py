@@ -1,7 +1,7 @@
 """Which node goes wrong?
 
-`entry` reads the arguments. `graph` cuts pieces out of the model, and `baseline` runs them in
-onnxruntime. The target's tensors come from one of two places:
+`entry` reads the arguments and `task` leads the work. `graph` cuts pieces out of the model, and
+`baseline` runs them in onnxruntime. The target's tensors come from one of two places:
 
 - a runtime: `search` runs `trials`, finds `stoppers`, gets inner tensors by `marking`, and has
   `confirm` reproduce each wrong one;
@@ -13,6 +13,5 @@ the node to blame, `result` makes the report, and `repro` writes the reproductio
 """
 
 from edgekit.diagnose.locate.entry import locate
-from edgekit.diagnose.locate.result import Location
 
-__all__ = ["Location", "locate"]
+__all__ = ["locate"]

@@ -14,7 +14,7 @@ from edgekit.diagnose.locate.graph import WEIGHTED, Graph, Piece, subgraphs
 from edgekit.report import InputError
 from edgekit.runtimes import reference, targets
 from edgekit.runtimes.child import Outcome, Tensors
-from edgekit.runtimes.environments import Environment
+from edgekit.runtimes.environments import REFERENCE, Environment
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -82,10 +82,10 @@ def run_all(
     nodes: list[int],
     inputs: Tensors,
     timeout: float,
-    where: Environment = reference.HERE,
+    where: Environment = REFERENCE,
 ) -> Outcome:
     """Run `nodes` in a child process and bring back all that they make."""
-    piece = graph.piece(nodes, graph.made(nodes), inputs)
+    piece = graph.piece(nodes, graph.made(nodes), {**inputs, **graph.in_file})
     return reference.run_apart(piece.model, piece.inputs, timeout, where)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -11,9 +11,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from edgekit.evidence.models import declared_inputs
+from edgekit.evidence.models import ModelFile, declared_inputs
 from edgekit.report import InputError
-from edgekit.runtimes.child import Tensors
+from edgekit.runtimes.in_file import InFile, stamp
 
 MOST_NODES = 50_000
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU")
@@ -62,15 +62,17 @@ def _in_order(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
 
 
 class Graph:
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: onnx.ModelProto, file: ModelFile | None = None) -> None:
+        """With a `file`, `model` lacks the weights that were left in it."""
         if len(model.graph.node) > MOST_NODES:
             raise InputError(f"the model is over the limit of {MOST_NODES:,} nodes")
-        self.model = model
+        self.model, self.path = model, file.path if file else None
         self.nodes = _in_order(list(model.graph.node))
         self.reads = [_reads(node) for node in self.nodes]
         self.writes = [list(filter(None, node.output)) for node in self.nodes]
         self.producer = {name: index for index, names in enumerate(self.writes) for name in names}
         self.weights = {tensor.name: tensor for tensor in model.graph.initializer}
+        self.in_file = _left_in(file, self.weights) if file else {}
         self._arrays: dict[str, NDArray[Any]] = {}
         self.inputs = {value.name: value for value in declared_inputs(model)}
         self.outputs = list(dict.fromkeys(value.name for value in model.graph.output))
@@ -133,6 +135,8 @@ class Graph:
         return {"node": node.name or tensor, "op_type": node.op_type, "tensor": tensor}
 
     def weight(self, name: str) -> NDArray[Any]:
+        if name in self.in_file:
+            return self.in_file[name].read()
         if name not in self._arrays:
             try:
                 self._arrays[name] = numpy_helper.to_array(self.weights[name])
@@ -141,7 +145,12 @@ class Graph:
         return self._arrays[name]
 
     def piece(
-        self, nodes: list[int], outputs: list[str], values: Tensors, *, folded: bool = False
+        self,
+        nodes: list[int],
+        outputs: list[str],
+        values: Mapping[str, Any],
+        *,
+        folded: bool = False,
     ) -> Piece:
         """`nodes` as a model whose inputs come from `values`.
 
@@ -160,6 +169,8 @@ class Graph:
                 graph.initializer.append(numpy_helper.from_array(values[name], name))
             elif name in values:
                 inputs[name] = values[name]
+            elif name in self.in_file and folded:
+                graph.initializer.append(numpy_helper.from_array(self.weight(name), name))
             elif name in self.weights and (folded or not _is_large(self.weights[name])):
                 graph.initializer.add().CopyFrom(self.weights[name])
             elif name in self.weights:
@@ -169,6 +180,14 @@ class Graph:
         graph.input.extend(declared.get(name) or _typed(name, inputs[name]) for name in inputs)
         graph.output.extend(_typed(name, values.get(name) if folded else None) for name in outputs)
         return Piece(nodes, outputs, model, inputs)
+
+
+def _left_in(file: ModelFile, weights: dict[str, onnx.TensorProto]) -> dict[str, InFile]:
+    now = stamp(file.path)
+    return {
+        name: InFile(file.path, now, offset, tuple(weights[name].dims))
+        for name, offset in file.offsets.items()
+    }
 
 
 def _is_large(weights: onnx.TensorProto) -> bool:

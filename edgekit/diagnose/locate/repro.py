@@ -3,7 +3,6 @@
 from importlib import resources
 from pathlib import Path
 from string import Template
-from typing import Any
 
 import numpy as np
 
@@ -14,24 +13,12 @@ from edgekit.evidence.containers import npy_bytes
 from edgekit.files import write_new
 from edgekit.report import InputError
 from edgekit.runtimes import ncnn
-from edgekit.runtimes.child import QUICK
 from edgekit.runtimes.environments import Environment
+from edgekit.runtimes.launch import QUICK
 from edgekit.runtimes.process import scratch, supervised
 
 MOST_SAVED = 10
 _SCRIPTS = resources.files(__package__) / "scripts"
-
-
-def free_folder(source: Any) -> Path:
-    """Refuse a folder that is in use now, and not after a long search."""
-    folder = Path(source).expanduser()
-    try:
-        is_taken = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
-    except OSError as error:
-        raise InputError(f"cannot use {folder}: {error.strerror}") from None
-    if is_taken:
-        raise InputError(f"{folder} is not an empty folder; choose another for the reproduction")
-    return folder
 
 
 def save(folder: Path, inquiry: Inquiry, where: Environment | None) -> str:
@@ -73,7 +60,10 @@ def _files(fault: Fault, inquiry: Inquiry, where: Environment | None) -> dict[st
     template = Template((_SCRIPTS / "frame.txt").read_text().replace("$run\n", body))
     # ascii() keeps a tensor's name a string, whatever is in it.
     script = template.substitute({key: ascii(value) for key, value in fields.items()})
-    files = {"model.onnx": piece.model.SerializeToString(), "repro.py": script.encode()}
+    graph = inquiry.baseline.graph
+    whole = graph.path if piece.model is graph.model else None
+    model = whole.read_bytes() if whole else piece.model.SerializeToString()
+    files = {"model.onnx": model, "repro.py": script.encode()}
     return files | {f"{name}.npy": npy_bytes(tensor) for name, tensor in arrays.items()}
 
 

@@ -43,7 +43,8 @@ def receive() -> tuple[dict[str, Any], dict[str, Any]]:
     """The input tensors and the options, once they are there."""
     sys.stdin.read()
     job = json.loads(Path("job.json").read_text())
-    return stored(Path("inputs.bin"), job["inputs"]), job["options"]
+    files = (stored(Path(path), entries) for path, entries in job["inputs"].items())
+    return {name: tensor for file in files for name, tensor in file.items()}, job["options"]
 
 
 def tell(**facts: Any) -> None:

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from edgekit import InputError, locate, progress
-from edgekit.runtimes import targets
+from edgekit.runtimes import reference, targets
 from tests.diagnose.locate.networks import (
     buried,
     kernel,
@@ -120,6 +120,36 @@ def test_mnn_converts_a_model_once_and_leaves_its_file_alone(tmp_path, monkeypat
     assert (report.verdict, len(runs)) == ("clean", 1)
     assert report.facts["tensors_compared"] >= 5
     assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == content
+
+
+@pytest.fixture
+def heavy(tmp_path):
+    """One wrong node, in a file whose weights are large enough to be left there."""
+    text = """g (float[1, 64, 8, 8] x) => (float[1, 64, 4, 4] y) {
+        y = Conv<auto_pad="SAME_LOWER", strides=[2, 2], kernel_shape=[3, 3]>(x, w) }"""
+    onnx.save(parsed(text, w=kernel(64, 64)), tmp_path / "heavy.onnx")
+    return tmp_path / "heavy.onnx"
+
+
+@pytest.mark.parametrize("is_whole_model", [True, False])
+def test_a_reproduction_holds_the_weights_that_were_left_in_the_file(heavy, is_whole_model):
+    model = onnx.load(heavy)
+    if not is_whole_model:
+        model.graph.node[0].output[0] = "c"
+        model.graph.node.append(onnx.helper.make_node("Tanh", ["c"], ["y"]))
+        onnx.save(model, heavy)
+    assert blamed(locate(heavy, "mnn", save_repro=heavy.parent / "r")) == [("wrong-node", "node_y")]
+    assert onnx.load(heavy.parent / "r/model.onnx").graph.initializer == model.graph.initializer
+
+
+def test_a_report_does_not_use_weights_that_were_rewritten_since(heavy):
+    x = np.random.default_rng(0).standard_normal((1, 64, 8, 8), np.float32)
+    y = reference.run(onnx.load(heavy), {"x": x * 1.001})["y"]
+    report = locate(heavy, dumps={"x": x * 1.001, "y": y}, inputs=x)
+    np.testing.assert_allclose(*report.tensors("y"), atol=1e-4)
+    heavy.write_bytes(b"another model")
+    with pytest.raises(InputError, match="has changed since"):
+        report.tensors("y")
 
 
 def test_no_child_that_stood_by_is_left():

@@ -1,0 +1,43 @@
+"""Start a worker. Nothing here loads NumPy, so a child can start before its parent has."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from edgekit.runtimes.environments import Environment
+from edgekit.runtimes.process import Child, scratch, started
+from edgekit.runtimes.standby import Standby
+
+DEFAULT_TIMEOUT = 60.0
+QUICK = {
+    "OPENBLAS_NUM_THREADS": "1",  # NumPy's threads would only spin.
+    # A converter copies the weights many times, which is quicker if glibc keeps what is freed.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+}
+_WORKERS = Path(__file__).with_name("workers")
+
+
+def onnx_worker(where: Environment) -> str:
+    """The worker that takes an ONNX model for a runtime."""
+    return "run_pnnx" if where.runtime == "ncnn" else f"run_{where.runtime}"
+
+
+@contextmanager
+def launched(
+    worker: str, where: Environment, variables: Mapping[str, str] | None = None
+) -> Iterator[Child]:
+    # Unbuffered, or a crash would take the runtime's last words with it.
+    command = [where.python, "-u", "-B", str(_WORKERS / f"{worker}.py")]
+    variables = {**QUICK, **where.variables, **(variables or {})}
+    with scratch() as folder, started(command, folder, variables) as child:
+        yield child
+
+
+@contextmanager
+def standing_by(where: Environment, *, again: bool) -> Iterator[Environment]:
+    """`where`, for ONNX models only, with a child started ahead of the first job, or of each."""
+    with closing(Standby(partial(launched, onnx_worker(where), where), again=again)) as standby:
+        yield replace(where, standby=standby)

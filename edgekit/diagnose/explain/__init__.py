@@ -7,7 +7,8 @@ happened to it). Start reading at `verdict`, then `diagnosis`, which runs these 
 2. `search` orders `candidates` and their `moves` by `ranking`, and has `fit` find the curves of
    the best. `points`, `regression` and `score` serve `fit`.
 3. `verify` tries the winner on every value; `damage` and `lines` name what still differs.
-4. `belief` sets the certainty; `describe_*`, `known` and `views` put the result into words.
+4. `belief` sets the certainty, and `residue` vetoes a fit whose leftovers have a pattern.
+5. `describe_*`, `known` and `views` put the result into words.
 
 `alone` looks at one tensor by itself.
 """

@@ -89,9 +89,9 @@ class Damage:
         sure = self.outcome.in_tail >= 8 and (copied == elements.size or not channels)
         self._truncated(copied, placement.extent, rest, sure)
 
-    def _truncated(self, copied: int, size: int, rest: str, sure: bool) -> None:
-        summary = f"Only the first {copied:,} of {size:,} elements arrived; {rest}."
-        evidence = {"copied": copied, "fraction": copied / size}
+    def _truncated(self, copied: int, size: int, end: str, sure: bool, **more: object) -> None:
+        summary = f"Only the first {copied:,} of {size:,} elements arrived; {end}."
+        evidence = {"copied": copied, "fraction": copied / size, **more}
         self._add("truncated", "proven" if sure else "likely", summary, _COPY_FIX, **evidence)
 
     def _orders(self) -> list[_Order]:
@@ -137,6 +137,9 @@ class Damage:
         count = int(np.cumsum(wrong - 0.3).argmax()) + 1
         if count < 8 or count > wrong.size - 4 or wrong[:count].mean() < 0.55:
             return
+        error = np.abs(predicted - observed)[telling][backward][:count][wrong[:count]]
+        if curve.noise and np.median(error) < 0.3 * self.fit.spread:
+            return  # Only a noisier last channel.
         left = order.position(self.left)
         # The sample places the start only roughly; it is where the wrong values thin out.
         before = np.sort(np.append(left[left <= positions[count - 1]], positions[count - 1]))
@@ -148,7 +151,9 @@ class Damage:
         shortest = max(256 / order.width, order.size / 16 if shifted else 0)
         if order.size - copied > shortest and last.mean() > 0.3:
             self.findings = [finding for finding in self.findings if finding.kind != "truncated"]
-            self._truncated(copied, order.size, "the rest hold something else", sure=False)
+            self._truncated(
+                copied, order.size, "the rest hold something else", False, rest="other data"
+            )
             self.left = self.left[left < min(copied, positions[count] + 1)]
 
     def _stale_lines(self, order: _Order) -> None:

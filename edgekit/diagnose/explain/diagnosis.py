@@ -13,6 +13,7 @@ from edgekit.diagnose.explain.damage import Damage, sigmoid_in_part
 from edgekit.diagnose.explain.describe_curve import describe_curve
 from edgekit.diagnose.explain.describe_placement import describe_placement
 from edgekit.diagnose.explain.placement import Buffer, pair
+from edgekit.diagnose.explain.residue import Residue
 from edgekit.diagnose.explain.sample import Array, Sample
 from edgekit.diagnose.explain.score import Fit
 from edgekit.diagnose.explain.search import Search
@@ -22,6 +23,11 @@ from edgekit.report import Finding
 
 _IRREVERSIBLE = ("collapsed-slice", "fp16-overflow", "non-finite", "stale-lines", "truncated")
 _ABOUT_VALUES = ("normalisation", "activation", "saturation", "stale-lines")
+_BENT = "The observed values follow a curve that is not in the catalogue."
+_BLENDED = (
+    "Each observed value is partly its neighbours', as after another resize, a blur or a shift "
+    "by less than one place."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +45,11 @@ class Diagnosis:
     def exact(self) -> bool:
         return not (self.fit.curve.noise or self.left.size)
 
+    @property
+    def unexplained(self) -> int:
+        """How many values that is. `left` may hold only the first of them."""
+        return self.outcome.wrong if self.left.size == self.outcome.where.size else self.left.size
+
     def causes(self, fit: Fit) -> list[Finding]:
         placed = describe_placement(fit.placement, self.buffer, self.sample.values.dtype.name)
         return placed + describe_curve(self.sample, fit)
@@ -55,10 +66,23 @@ class Diagnosis:
             ceiling = "likely"
         found = [belief.at_most(finding, ceiling) for finding in (*causes, *self.damage)]
         found.sort(key=lambda finding: finding.kind not in _IRREVERSIBLE)
-        if belief.is_bent(self.sample, self.buffer, self.fit):
-            found = [finding for finding in found if finding.kind not in _ABOUT_VALUES]
-            return found, ["The observed values follow a curve that is not in the catalogue."]
+        if not self.exact:
+            residue = Residue(self.sample, self.buffer, self.fit)
+            if residue.is_bent():
+                return [f for f in found if not _is_about_values(f)], [_BENT]
+            if residue.is_blended():
+                return [f for f in found if not _is_about_values(f, "shift")], [_BLENDED]
+            found = [belief.at_most(f, "possible") if self._is_loose(f) else f for f in found]
         return found, doubts if found else []
+
+    def _is_loose(self, finding: Finding) -> bool:
+        """Whether so much is left that many other causes would leave no more."""
+        curve, size = self.fit.curve, self.sample.values.size
+        if finding.kind == "normalisation" and curve.noise:
+            is_across = curve.axis not in (None, self.fit.placement.channel_axis)
+            if is_across or self.fit.noise > 2 * belief.LITTLE_NOISE:
+                return True
+        return self.unexplained > 0.05 * size and _is_about_values(finding, "shift")
 
     def _much_is_unchecked(self) -> bool:
         return self.fit.outliers > 0.1 or self.outcome.shifted_out > 0.2 * self.sample.values.size
@@ -140,6 +164,12 @@ def _from_the_start(sample: Sample, buffer: Buffer, fit: Fit) -> Fit:
     other = Search(sample, replace(buffer, trusted=buffer.raw.size // 4)).run(thorough=False)
     clearer = other.noise < min(belief.LITTLE_NOISE, fit.noise / 3)
     return other if clearer and other.margin > 60 else fit
+
+
+def _is_about_values(finding: Finding, *more: str) -> bool:
+    """Whether it could be an artefact of a wrong curve. A storage could not."""
+    is_foreign_end = finding.kind == "truncated" and finding.evidence.get("rest") == "other data"
+    return finding.kind in (*_ABOUT_VALUES, *more) or is_foreign_end
 
 
 def _claim(finding: Finding) -> tuple[str, object]:

@@ -43,20 +43,25 @@ class Fitter:
         if plain.integer or _matters(plain, line, same):
             yield line
         for activation in self._activations(plain):
-            yield from self._activated(self._points(activation))
+            yield from self._activated(self._points(activation), line)
         simpler = min(same, line, key=lambda fit: fit.cost)
         for axis in self._uneven_axes(plain, line) if not line.perfect else ():
             each = score(plain, self._line_each(axis, plain))
             if _matters(plain, each, simpler):
                 yield each
 
-    def _activated(self, points: Points) -> Iterator[Fit]:
+    def _activated(self, points: Points, unbent: Fit) -> Iterator[Fit]:
         if points.x.size > 2:
             yield (plain := score(points, Curve(points.activation)))
             line = score(points, _line(points))
             # Over a short range any activation is a line, so it has to bend to count.
             straight = points.axis is None and np.corrcoef(points.x, points.sample.picked)[0, 1]
-            if straight < 0.99997 and (points.integer or _matters(points, line, plain)):
+            is_no_better = line.noise > 0.7 * unbent.noise > 0 and unbent.cost < 0
+            if (
+                straight < 0.99997
+                and not is_no_better
+                and (points.integer or _matters(points, line, plain))
+            ):
                 yield line
 
     def _activations(self, points: Points) -> Iterator[Activation]:

@@ -117,7 +117,7 @@ def _explained(diagnosis: Diagnosis, inputs: Inputs) -> Explanation:
     findings, notes = diagnosis.findings()
     residue, outcome = views.residue(diagnosis), diagnosis.outcome
     verdict: Verdict
-    if findings:
+    if any(finding.certainty != "possible" for finding in findings) or (findings and not residue):
         verdict, summary = "fault", views.headline(findings)
         notes += [f"Still unexplained: {residue}"] if residue else []
     elif diagnosis.exact:

@@ -68,7 +68,7 @@ def facts(diagnosis: Diagnosis) -> dict[str, Any]:
         "max_error": outcome.largest_error / gain,
         "rms_error": math.sqrt(outcome.squared_error / size) / gain,
         "noise": diagnosis.fit.noise,
-        "unexplained_values": _left(diagnosis),
+        "unexplained_values": diagnosis.unexplained,
     }
 
 
@@ -83,15 +83,10 @@ def residue(diagnosis: Diagnosis) -> str:
     return f"{', and '.join(parts)} (largest error {figures['max_error']:.3g})." if parts else ""
 
 
-def _left(diagnosis: Diagnosis) -> int:
-    left, outcome = diagnosis.left.size, diagnosis.outcome
-    return outcome.wrong if left == outcome.where.size else left
-
-
 def whereabouts(diagnosis: Diagnosis) -> list[str]:
     """Where the unexplained differences sit."""
     left, shape = diagnosis.left, diagnosis.sample.shape
-    if not left.size or _left(diagnosis) > left.size:
+    if not left.size or diagnosis.unexplained > left.size:
         return [] if diagnosis.exact else ["The error is spread over the whole tensor."]
     parts = []
     for axis, place in enumerate(np.unravel_index(left, shape)):

@@ -63,7 +63,7 @@ def clean(text: str) -> str:
         for odd, plain in zip(f"−–、。\u200b\ufeff{ARRAY}", "--,    ", strict=True):
             text = text.replace(odd, plain)
     for hint, pattern, cause in _REFUSALS:
-        if hint in text and any(re.search(pattern, line[:300]) for line in text.split("\n")):
+        if _holds(text, hint) and any(re.search(pattern, line[:300]) for line in text.split("\n")):
             raise InputError(cause)
     if any(mark in text for mark in "\x1b*`"):
         text = re.sub(_MARKUP, "", text)
@@ -73,9 +73,14 @@ def clean(text: str) -> str:
 def respell(text: str) -> str:
     """Spell numbers and gaps in one way, and blank out times."""
     for hint, pattern, replacement in _RESPELLINGS:
-        if hint in text:
+        if _holds(text, hint):
             text = re.sub(pattern, replacement, text)
     return text
+
+
+def _holds(text: str, hint: str) -> bool:
+    """Looking for one character is many times faster, and usually settles it."""
+    return all(character in text for character in hint) and hint in text
 
 
 def _without_line_numbers(text: str) -> str:

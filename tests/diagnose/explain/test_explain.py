@@ -180,6 +180,15 @@ LOSSY = {
     ],
     "stale-lines": [(FEATURES, overwritten(FEATURES, slice(1616, 1632), np.nan))],
 }
+OUTSIDE_THE_CATALOGUE = {
+    "tanh": np.tanh,
+    "swish": lambda x: x * sigmoid(x),
+    "leaky ReLU": lambda x: np.maximum(x, x / 10),
+    "absolute value": np.abs,
+    "gamma": lambda x: np.sign(x) * np.abs(x) ** 0.6,
+    "half a pixel": lambda x: (x + np.roll(x, 1, 3)) / 2,
+    "every second column": lambda x: x[..., np.arange(x.shape[3]) // 2 * 2],
+}
 
 
 def each(table):
@@ -273,8 +282,28 @@ def test_a_smooth_map_resampled_off_centre_is_shifted_along_both_axes():
     boxes = [(start, start, start + 20, start + 20) for start in (2, 2.4375)]
     expected, observed = (np.asarray(small.resize((320, 320), Image.BILINEAR, b)) for b in boxes)
     (finding,) = explain(expected, observed).findings
-    assert finding.certainty == "likely"
-    assert finding.evidence["shifts"] == pytest.approx((-7, -7), abs=2)
+    assert finding.evidence["shifts"] == (-7, -7)
+
+
+@pytest.mark.parametrize("tensor", [NORMALISED, FEATURES * SCALES * 40], ids=["photo", "features"])
+@pytest.mark.parametrize("noise", [0, 0.02])
+@pytest.mark.parametrize("name", OUTSIDE_THE_CATALOGUE)
+def test_a_cause_outside_the_catalogue_is_not_taken_for_one_inside(name, noise, tensor):
+    observed = OUTSIDE_THE_CATALOGUE[name](tensor)
+    report = explain(tensor, observed + noise * observed.std() * random(*tensor.shape, seed=9))
+    assert report.verdict == "unexplained"
+
+
+def test_a_storage_is_still_named_beside_a_curve_outside_the_catalogue():
+    report = explain(NORMALISED, (NORMALISED * sigmoid(NORMALISED)).transpose(NHWC))
+    assert kinds(report) == {"layout"}
+    assert "not in the catalogue" in report.notes[0]
+
+
+def test_a_noisier_last_channel_is_no_partial_copy():
+    scales = np.append(np.full(FEATURES.shape[1] - 1, 0.015), 0.15).reshape(1, -1, 1, 1)
+    observed = FEATURES + scales * random(*FEATURES.shape, seed=9)
+    assert explain(FEATURES, observed.astype("f")).findings == []
 
 
 def test_damage_that_the_sample_misses_is_still_found():

@@ -51,3 +51,15 @@ def test_importing_the_package_loads_nothing_heavy():
 @pytest.mark.parametrize("name", edgekit.__all__)
 def test_each_public_name_is_there(name):
     assert getattr(edgekit, name).__name__ == name
+
+
+def test_a_tool_is_used_only_through_its_own_public_names():
+    tools = {path.name for path in (PACKAGE / "diagnose").iterdir() if path.is_dir()}
+    wrong = [
+        (path.name, name)
+        for path in SOURCES
+        for name in imports(path)
+        if name.startswith("edgekit.diagnose.") and name.count(".") > 3
+        if name.split(".")[2] in tools and path.parent != PACKAGE / "diagnose" / name.split(".")[2]
+    ]
+    assert wrong == []

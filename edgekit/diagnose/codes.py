@@ -5,20 +5,57 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgekit.diagnose.fitting import Array, median
 from edgekit.evidence.raw import holds_floats
 
+_MOST_LEVELS = 2**16
 
-def is_whole(values: NDArray[Any]) -> bool:
+
+def is_whole(values: Array) -> bool:
     return values.dtype.kind != "f" or bool(np.all(values == np.rint(values)))
 
 
-def grid_step(values: NDArray[Any], tolerance: float = 0) -> float:
+def grid_step(values: Array, tolerance: float = 0) -> float:
     """The step of the 8-bit grid that the values lie on, or 0."""
-    from edgekit.diagnose.explain.regression import find_grid
-
     levels = np.unique(values[np.isfinite(values)]).astype(float)
     step = find_grid(levels, tolerance) if len(levels) <= 256 else 0
     return step if step and np.ptp(levels) < 256 * step else 0.0
+
+
+def find_grid(values: Array, tolerance: float = 0.0) -> float:
+    """The step of the even grid that nearly all of `values` lie on, or 0."""
+    levels = np.unique(values[np.isfinite(values)], return_counts=True)[0]
+    if levels.size < 3:
+        return 0.0
+    error = 2 * tolerance + 2e-7 * median(np.abs(levels)) * 4
+    gaps = np.diff(levels)
+    gaps = gaps[gaps > error]
+    if not gaps.size:
+        return 0.0
+    for small in np.sort(gaps)[[0, gaps.size // 8]]:
+        for step in small / np.arange(1, 5):
+            if step > 8 * error and (refined := _refine(levels, gaps, float(step))):
+                return refined
+    return 0.0
+
+
+def _refine(levels: Array, gaps: Array, step: float) -> float:
+    """A close estimate of a grid's step made exact, or 0 if the levels are not on that grid."""
+    for most in (8, 64):
+        steps = np.rint(gaps / step)
+        near = (np.abs(gaps / step - steps) < 0.13) & (steps <= most) & (steps > 0)
+        if near.sum() < 0.7 * (steps <= most).sum() or not near.any():
+            return 0.0
+        step = float(gaps[near].sum() / steps[near].sum())
+    codes = (levels - levels[levels.size // 2]) / step
+    on = (np.abs(codes - np.rint(codes)) < 0.13) & (np.abs(codes) < _MOST_LEVELS)
+    if on.mean() < 0.85:
+        return 0.0
+    whole = np.rint(codes[on]) - np.rint(codes[on]).mean()
+    step = float(whole @ levels[on] / (whole @ whole))
+    miss = np.abs(levels[on] - levels[on].mean() - whole * step).mean() / step
+    # Each level beyond the two that define the grid could be this near to it by chance.
+    return step if (on.sum() - 2) * np.log(4 * miss + 1e-5) < -18 else 0.0
 
 
 def raw_type(raw: NDArray[np.uint8], width: int, like: np.dtype[Any]) -> str:

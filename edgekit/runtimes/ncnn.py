@@ -4,9 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import onnx
-
-from edgekit.runtimes.child import Outcome, Tensors, run_model, run_worker
+from edgekit.runtimes.child import Outcome, Tensors, run_worker
 from edgekit.runtimes.environments import Environment, cached, environment
 from edgekit.runtimes.launch import DEFAULT_TIMEOUT
 
@@ -48,17 +46,3 @@ def pnnx_command(inputs: Tensors) -> list[str]:
         shapes.append(f"[{','.join(map(str, tensor.shape))}]{kind}")
     files = [str(pnnx_program()), "model.onnx", "ncnnparam=model.param", "ncnnbin=model.bin"]
     return [*files, "fp16=0", *(["inputshape=" + ",".join(shapes)] if shapes else [])]
-
-
-def run(
-    model: onnx.ModelProto,
-    inputs: Tensors,
-    *,
-    where: Environment | None = None,
-    timeout: float = DEFAULT_TIMEOUT,
-) -> Outcome:
-    """Convert a model with pnnx and run it. `inputs` are in the model's order."""
-    command = pnnx_command(inputs)
-    return run_model(
-        "run_pnnx", where or environment("ncnn"), model, inputs, timeout, command=command
-    )

@@ -9,10 +9,10 @@ from hypothesis.extra import numpy as arrays
 from edgekit import InputError, audit
 from edgekit.cases import incoherence
 from edgekit.cli import main
-from edgekit.faults.frames import drop, freeze, lag, tear
-from edgekit.faults.memory import stale_lines
+from edgekit.faults.frames import freeze, lag
 from edgekit.faults.values import softmax
 from tests.benchmarks import frame_cases
+from tests.diagnose.frame_faults import drop, stale_lines, tear
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

@@ -9,7 +9,7 @@ from edgekit import check
 from edgekit.cases.material import build
 from edgekit.diagnose.check.rules import RULES
 from edgekit.evidence.models import model_inputs
-from edgekit.runtimes import mnn, ncnn, reference
+from edgekit.runtimes import reference, targets
 from edgekit.runtimes.environments import environment
 
 RANDOM = np.random.default_rng(0)
@@ -179,8 +179,7 @@ CASES = {
 
 
 def is_right_on(spec, model, inputs):
-    adapter = mnn if spec.startswith("mnn") else ncnn
-    observed = adapter.run(model, inputs, where=environment(spec)).outputs.get("y")
+    observed = targets.run(environment(spec), model, inputs, 60).outputs.get("y")
     expected = reference.run(model, inputs)["y"]
     if observed is None or observed.size != expected.size:
         return False

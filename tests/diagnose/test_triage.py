@@ -16,7 +16,8 @@ from edgekit.cases.material import build
 from edgekit.diagnose.triage import looks_like_log
 from edgekit.diagnose.triage.catalogue import catalogue, sightings
 from edgekit.diagnose.triage.text import READ_WHOLE
-from edgekit.runtimes import mnn, ncnn, reference
+from edgekit.runtimes import ncnn, reference, targets
+from edgekit.runtimes.environments import environment
 
 TOMBSTONE = """\
 pid: 4100, tid: 4133, name: Thread-2  >>> com.example.camera <<<
@@ -284,11 +285,11 @@ def test_real_ncnn_logs():
 
 def test_real_converter_logs():
     inputs = {"x": np.eye(3, dtype=np.float32)}
-    for adapter in (mnn, ncnn):
+    for where in map(environment, ("mnn", "ncnn")):
         sound = build("net (float[3,3] x) => (float[] y) { y = Relu(x) }", 13, {})
-        assert triage(adapter.run(sound, inputs).log).verdict == "clean"
+        assert triage(targets.run(where, sound, inputs, 60).log).verdict == "clean"
         unknown = build("net (float[3,3] x) => (float[] y) { y = Hardmax(x) }", 13, {})
-        finding = triage(adapter.run(unknown, inputs).log).findings[0]
+        finding = triage(targets.run(where, unknown, inputs, 60).log).findings[0]
         assert (finding.kind, finding.evidence["op_type"]) == ("unsupported-op", "Hardmax")
 
 

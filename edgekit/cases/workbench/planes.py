@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from edgekit.diagnose.explain.inputs import gather
+from edgekit.diagnose.explain import gather
 from edgekit.evidence.sources import parse_shape
 from edgekit.evidence.tensors import read
 from edgekit.faults.storage import Storage, channel_axis

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgekit.diagnose.codes import is_whole
+from edgekit.diagnose.fitting import fit_lines
 from edgekit.progress import track
 from edgekit.report import InputError
 
@@ -174,8 +175,6 @@ def _peak(table: NDArray[Any]) -> float:
 
 def _dequantised(run: Run) -> Run:
     """Fit scale and zero point on stretches of the run, each at the lag that suits it best."""
-    from edgekit.diagnose.explain.regression import fit_lines
-
     fresh = np.flatnonzero(run.moved)
     length = min(len(fresh), -(-32 // run.size))
     starts = np.unique(np.geomspace(1, len(fresh) - length + 1, 24).astype(int) - 1)

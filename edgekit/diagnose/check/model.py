@@ -4,13 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import onnx
-
 from edgekit.diagnose.check import values
 from edgekit.diagnose.check.probe import Probe, probe
 from edgekit.diagnose.check.rules import NEED_SHAPES, RULES, SEEN_ON, Rule, Use, sized_by_values
 from edgekit.diagnose.check.values import about
-from edgekit.diagnose.locate.graph import Graph, subgraphs
+from edgekit.diagnose.graph import Graph, subgraphs
 from edgekit.evidence.models import declared_shape, model_inputs
 from edgekit.report import Certainty, Finding, InputError
 from edgekit.runtimes import support
@@ -25,10 +23,9 @@ _DYNAMIC_FIXES = {
 }
 
 
-def measure(model: onnx.ModelProto, inputs: Any) -> Probe:
-    graph = Graph(model)
+def measure(graph: Graph, inputs: Any) -> Probe:
     try:
-        tensors = model_inputs(model, inputs)
+        tensors = model_inputs(graph.model, inputs)
     except InputError as error:
         if inputs is not None:
             raise

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from edgekit.diagnose.locate.graph import Graph, Piece
+from edgekit.diagnose.graph import Graph, Piece
 from edgekit.report import InputError
 from edgekit.runtimes import reference
 from edgekit.runtimes.child import Outcome, Tensors
@@ -44,7 +44,7 @@ def probe(graph: Graph, inputs: Tensors, shapes_of: Collection[str]) -> Probe:
     piece = _whole(graph, inputs)
     found = Probe(graph, inputs)
     _infer(found, piece.model)
-    names = [*inputs, *(name for index in graph.used for name in graph.writes[index])]
+    names = [*inputs, *graph.made(graph.used)]
     names += [name for name in graph.weights if name in graph.consumers]
     measured = [name for name in names if _is_measured(found, name)]
     unknown = [name for name in shapes_of if name not in found.shapes]
@@ -81,7 +81,8 @@ def through_fp16(found: Probe, names: Collection[str]) -> Tensors:
 
 def _whole(graph: Graph, inputs: Tensors) -> Piece:
     """The model with its nodes named by number, so that onnxruntime's errors can be traced."""
-    piece = graph.piece(graph.used, [n for n in graph.outputs if n in graph.producer], inputs)
+    outputs = [name for name in graph.outputs if name in graph.producer]
+    piece = graph.piece(graph.used, outputs, {**inputs, **graph.in_file})
     for index, node in zip(graph.used, piece.model.graph.node, strict=True):
         node.name = f"{_OWN}#{index}"
     return piece

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.diagnose.encode import encode
-from edgekit.diagnose.encode.loss import fitting
+from edgekit.diagnose.encode import encode, fitting_scale
 from edgekit.evidence import tidl
 from edgekit.evidence.containers import mapped
 from edgekit.evidence.raw import holds_floats
@@ -160,7 +159,7 @@ def _against_input(config: tidl.Config, tensor: Tensor, raw: Tensor | None) -> I
     encoded = encode(tensor, config=config)
     for loss in encoded.findings:
         low, high = encoded.facts["range"]
-        factor, zero_point = fitting(low, high, encoded.facts["dtype"])
+        factor, zero_point = fitting_scale(low, high, encoded.facts["dtype"])
         missing = not config.settings.keys() & {"inQuantFactor", "inTensorScale"}
         cause = "is missing" if missing else "does not suit the input"
         fix = f"inQuantFactor = {factor:.7g}" + f"\ninZeroPoint = {zero_point}" * bool(zero_point)

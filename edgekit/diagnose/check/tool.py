@@ -96,9 +96,10 @@ def _check_param(text: str, version: str | None, inputs: Any) -> Report:
 
 def _check_model(source: Any, runtime: str | None, version: str | None, inputs: Any) -> Report:
     from edgekit.diagnose.check.model import measure, onnx_findings
-    from edgekit.evidence.models import read_model
+    from edgekit.diagnose.graph import Graph
+    from edgekit.evidence.models import open_model
 
-    found = measure(read_model(source), inputs)
+    found = measure(Graph(*open_model(source)), inputs)
     report = _report("model", onnx_findings(found, runtime, version, inputs is not None))
     report.facts = {"nodes": len(found.graph.used), "tensors_measured": len(found.ranges)}
     if found.refusal:

@@ -10,7 +10,7 @@ import onnx
 from onnx import TensorProto
 
 from edgekit.diagnose.check.probe import FLOATS, Probe, through_fp16
-from edgekit.diagnose.locate.graph import Graph
+from edgekit.diagnose.graph import Graph
 from edgekit.faults.values import FP16_MAX
 from edgekit.report import Certainty, Finding
 

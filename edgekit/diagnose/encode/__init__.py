@@ -5,6 +5,7 @@ lays the user's own choices over that. `tool` arranges and packs the tensor, and
 what the round trip clips and rounds away.
 """
 
+from edgekit.diagnose.encode.loss import fitting_scale
 from edgekit.diagnose.encode.tool import encode
 
-__all__ = ["encode"]
+__all__ = ["encode", "fitting_scale"]

@@ -66,7 +66,7 @@ class Loss:
         integer = storage.dtype in INTEGERS
         fix = "Use float32, or scale the values down."
         if integer:
-            factor, zero = fitting(low, high, storage.dtype)
+            factor, zero = fitting_scale(low, high, storage.dtype)
             fix = f"Check the preprocessing, or use quant_factor={factor:.7g}, zero_point={zero}."
         if self.clipped:
             kind = "fp16-overflow" if storage.dtype == "float16" else "saturation"
@@ -85,7 +85,7 @@ class Loss:
         return [Finding(kind, "proven", cause, evidence, fix)]
 
 
-def fitting(low: float, high: float, dtype: str) -> tuple[float, int]:
+def fitting_scale(low: float, high: float, dtype: str) -> tuple[float, int]:
     """A quant factor and zero point with which `dtype` covers low..high."""
     codes = np.iinfo(dtype)
     reach = max(-low, high) or 1.0

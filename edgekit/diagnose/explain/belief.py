@@ -8,8 +8,9 @@ import numpy as np
 
 from edgekit.diagnose.explain.placement import Buffer
 from edgekit.diagnose.explain.residue import Residue
-from edgekit.diagnose.explain.sample import Sample, median
+from edgekit.diagnose.explain.sample import Sample
 from edgekit.diagnose.explain.score import Fit
+from edgekit.diagnose.fitting import median
 from edgekit.report import Certainty, Finding
 
 LITTLE_NOISE = 0.13

@@ -11,9 +11,9 @@ import numpy as np
 from edgekit.diagnose.explain.curve import Activation, Curve
 from edgekit.diagnose.explain.placement import Buffer, Pairs, Placement, pair
 from edgekit.diagnose.explain.points import Points
-from edgekit.diagnose.explain.regression import exact_gain, fit_lines
-from edgekit.diagnose.explain.sample import Array, Sample, median
+from edgekit.diagnose.explain.sample import Array, Sample
 from edgekit.diagnose.explain.score import Fit, score
+from edgekit.diagnose.fitting import exact_gain, fit_lines, median
 
 _LONGEST_SOFTMAX = 300_000
 _MOST_CHANNELS = 8192

@@ -11,14 +11,8 @@ import numpy as np
 
 from edgekit import progress
 from edgekit.diagnose.explain.placement import Buffer, Placement, pair
-from edgekit.diagnose.explain.sample import (
-    Array,
-    Sample,
-    median,
-    middle_tile,
-    scattered,
-    tile_shape,
-)
+from edgekit.diagnose.explain.sample import Array, Sample, middle_tile, scattered, tile_shape
+from edgekit.diagnose.fitting import median
 
 _COLOURS = 4
 _WINDOW = 2**14

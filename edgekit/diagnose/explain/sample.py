@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgekit import progress
+from edgekit.diagnose.fitting import median
 
 Array = NDArray[Any]
 Places = tuple[Array, ...]
@@ -102,11 +103,6 @@ def scattered(size: int, count: int) -> Array:
         return np.arange(size)
     edges = np.arange(count + 1) * size // count
     return np.asarray(edges[:-1] + (_uniform(count) * np.diff(edges)).astype(np.intp))
-
-
-def median(values: Array) -> float:
-    """A middle element. Much quicker than `np.median` on a small array."""
-    return float(np.partition(values, values.size // 2, None)[values.size // 2])
 
 
 def tile_shape(shape: tuple[int, ...], size: int, whole: int | None = None) -> list[int]:

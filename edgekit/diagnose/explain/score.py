@@ -10,8 +10,8 @@ import numpy as np
 from edgekit.diagnose.explain.curve import NOISE_REACH, Curve
 from edgekit.diagnose.explain.placement import Placement
 from edgekit.diagnose.explain.points import Points
-from edgekit.diagnose.explain.regression import ceiling, choices
-from edgekit.diagnose.explain.sample import Array, median
+from edgekit.diagnose.explain.sample import Array
+from edgekit.diagnose.fitting import choices, median
 from edgekit.faults.values import FP16_MAX
 
 _ARITHMETIC = 5e-5
@@ -183,7 +183,7 @@ class _Trial:
         if self.points.integer:
             top = np.iinfo(element).max if sign > 0 else -np.iinfo(element).min
         needed = 3 if self.curve.noise else 1 if (y[some] == top).any() else 2
-        return sign * ceiling(x[some], y[some], reach[some], needed)
+        return sign * _ceiling(x[some], y[some], reach[some], needed)
 
     def _freedom(self) -> float:
         """How many of the sampled values the curve could match whatever they were."""
@@ -203,6 +203,23 @@ class _Trial:
         if curve.axis is not None:
             line += 0.3 if curve.axis == points.placement.channel_axis else 0.4
         return float(line * curve.rescales + 0.15 * bool(curve.activation.name))
+
+
+def _ceiling(predicted: Array, observed: Array, reach: Array, needed: int) -> float:
+    """The level at which `needed` or more observed values stop following the predicted upward."""
+    if (predicted - observed > reach).sum() < needed:
+        return np.inf
+    highest = np.argsort(predicted)[::-1]
+    for count in (needed, 9):
+        level = median(observed[highest[:count]])
+        if (predicted > level).any():
+            level = median(observed[predicted > level])
+        beyond, off = predicted > level + reach, observed - level
+        enough = len(set(predicted[beyond].tolist())) >= needed
+        stuck = enough and (np.abs(off) <= reach)[beyond].mean() > 0.7
+        if stuck and (off > 2 * reach).sum() <= 0.1 * beyond.sum() and (off < -reach).any():
+            return level
+    return np.inf
 
 
 def _growing(curve: Curve, predicted: Array, error: Array) -> Curve:

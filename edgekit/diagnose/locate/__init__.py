@@ -1,7 +1,7 @@
 """Which node goes wrong?
 
-`entry` reads the arguments and `task` leads the work. `graph` cuts pieces out of the model, and
-`baseline` runs them in onnxruntime. The target's tensors come from one of two places:
+`entry` reads the arguments and `task` leads the work. `baseline` runs the model, and pieces
+of it, in onnxruntime. The target's tensors come from one of two places:
 
 - a runtime: `search` runs `trials`, finds `stoppers`, gets inner tensors by `marking`, and has
   `confirm` reproduce each wrong one;

@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from edgekit.diagnose.locate.graph import WEIGHTED, Graph, Piece, subgraphs
+from edgekit.diagnose.graph import WEIGHTED, Graph, Piece, subgraphs
 from edgekit.report import InputError
 from edgekit.runtimes import reference, targets
 from edgekit.runtimes.child import Outcome, Tensors

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from edgekit.diagnose.graph import WEIGHTED, Graph
 from edgekit.diagnose.locate import noise
 from edgekit.diagnose.locate.baseline import Arrays, Baseline
 from edgekit.diagnose.locate.decode import Decoder
 from edgekit.diagnose.locate.faults import Fault, difference, value_faults
 from edgekit.diagnose.locate.gap import gap
-from edgekit.diagnose.locate.graph import WEIGHTED, Graph
 from edgekit.diagnose.locate.layers import Walk
 from edgekit.diagnose.locate.result import Inquiry
 from edgekit.evidence.dumps import Dumps, find_dumps

@@ -5,8 +5,8 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
+from edgekit.diagnose.graph import WEIGHTED, Graph, Piece
 from edgekit.diagnose.locate.gap import Array, gap
-from edgekit.diagnose.locate.graph import WEIGHTED, Graph, Piece
 from edgekit.diagnose.locate.layers import Layer, Walk
 from edgekit.report import Certainty, Finding
 from edgekit.runtimes.targets import Failure

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgekit import progress
+from edgekit.diagnose.graph import SHAPE_READERS
 from edgekit.diagnose.locate.baseline import Arrays, Baseline, is_same
 from edgekit.diagnose.locate.gap import Array, Gap, gap, peak
-from edgekit.diagnose.locate.graph import SHAPE_READERS
 
 Reader = Callable[[str, Array], Array | None]
 """A target's tensor by name, in the form of the expected one; None if it cannot be read."""

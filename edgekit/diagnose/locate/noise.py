@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from statistics import median_low
 
 import numpy as np
-import onnx
 
+from edgekit.diagnose.graph import WEIGHTED, Graph, filter_axis
 from edgekit.diagnose.locate import rounding
-from edgekit.diagnose.locate.gap import Array, Gap, gap, peak, sample
-from edgekit.diagnose.locate.graph import WEIGHTED, Graph
+from edgekit.diagnose.locate.gap import Array, Gap, gap, sample
 from edgekit.diagnose.locate.layers import Layer, Walk
-from edgekit.diagnose.locate.residual import LEAST_NOISE, Residual, grid_step, residual
+from edgekit.diagnose.locate.residual import LEAST_NOISE, Residual, residual, step_of
+from edgekit.faults.weights import rounded_to_8_bits
 
 _MOST_SHARED_NOISE = 0.04
 _VOTERS = 9
@@ -34,7 +34,7 @@ class Judgement:
 def judge(walk: Walk, printed: float = 0.0) -> Judgement:
     """Work out the target's precision from its tensors, and judge every layer by that."""
     layers = list(walk.layers.values())
-    steps = {layer.tensor: grid_step(walk.observed[layer.tensor], printed) for layer in layers}
+    steps = {layer.tensor: step_of(walk.observed[layer.tensor], printed) for layer in layers}
     real = [layer.tensor for layer in layers if _is_measurable(walk.observed[layer.tensor])]
     weighted = [layer for layer in layers if _has_weights(walk.graph, layer)]
     usual = median_low(layer.local.relative for layer in weighted) if len(weighted) > 2 else 0.0
@@ -116,31 +116,15 @@ def _simulated(walk: Walk, layer: Layer, per_channel: bool) -> Gap:
     state = walk.changes_for(layer.nodes)
     for index in layer.nodes:
         feeds = {name: state[name] for name in graph.reads[index] if name in state}
-        axis = _filter_axis(graph.nodes[index]) if per_channel else None
+        axis = filter_axis(graph.nodes[index]) if per_channel else None
         for name in set(graph.reads[index]) - walk.observed.keys():
             known = state.get(name, walk.baseline.values.get(name))
             tensor = graph.weight(name) if name in graph.weights else known
             # Biases and scalars are kept in higher precision.
             if tensor is not None and tensor.dtype.kind == "f" and tensor.ndim > 1:
-                feeds[name] = _rounded(tensor, axis if name in graph.static else None)
+                feeds[name] = rounded_to_8_bits(tensor, axis if name in graph.static else None)
         state |= walk.baseline.evaluate([index], feeds) if feeds else {}
     if layer.tensor not in state:
         return _NO_GAP
     moved = gap(walk.expected(layer.tensor), state[layer.tensor])
     return moved if math.isfinite(moved.peak) else _NO_GAP
-
-
-def _filter_axis(node: onnx.NodeProto) -> int | None:
-    transposed = any(attribute.name == "transB" and attribute.i for attribute in node.attribute)
-    axes = {"Conv": 0, "ConvTranspose": 1, "MatMul": -1, "Gemm": 0 if transposed else 1}
-    return axes.get(node.op_type)
-
-
-def _rounded(tensor: Array, axis: int | None) -> Array:
-    if axis is None:
-        limit = np.asarray(peak(tensor), tensor.dtype)
-    else:
-        others = tuple(n for n in range(tensor.ndim) if n != axis % tensor.ndim)
-        limit = abs(tensor).max(others, keepdims=True)
-    step = np.where(limit > 0, limit / 127, 1).astype(tensor.dtype)
-    return np.asarray(np.rint(tensor / step) * step)

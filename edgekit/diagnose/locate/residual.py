@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgekit.diagnose.codes import grid_step
 from edgekit.diagnose.locate.gap import Array, Gap, gap, sample
 from edgekit.diagnose.locate.layers import Layer, Walk
 
@@ -36,7 +37,8 @@ class Residual:
     def is_wrong(self, simulated: Gap, shared: float) -> bool:
         found, noise = self.gap, self.noise(simulated, shared)
         floor = max(self.least, shared) * (found.signal_peak + 3 * found.signal_rms)
-        highest = max(simulated.peak, floor, self.least_peak * found.signal_peak)
+        # A device rounds other weights up than we do, which moves the largest error most.
+        highest = max(1.5 * simulated.peak, floor, self.least_peak * found.signal_peak)
         gain = max(5 * self.least, 3 * abs(simulated.gain), 0.7 * noise / (found.signal_rms or 1))
         is_spiked = found.peak > 1.5 * self.step + 3 * highest
         is_scaled = self.size >= _FEW and abs(found.gain) > gain
@@ -61,22 +63,12 @@ def residual(walk: Walk, layer: Layer, step: float | None, printed: float) -> Re
     return Residual(layer, local, observed.size, step + 2 * printed, least, _INT8_PEAK)
 
 
-def grid_step(tensor: Array, printed: float = 0.0) -> float:
+def step_of(tensor: Array, printed: float = 0.0) -> float:
     """The step between a tensor's values if they are 8-bit codes, scaled or not; otherwise 0."""
     if tensor.dtype.kind != "f":
         return 1.0
-    levels = np.unique(sample(tensor)).astype(float)
-    if len(levels) < 16:
-        levels = np.unique(tensor).astype(float)
-    gaps = np.diff(levels)
-    if not 1 < len(gaps) < 256 or not np.isfinite(gaps).all():
-        return 0.0
-    for step in gaps.min() / np.arange(1, 9 if len(gaps) < 64 else 2):
-        counts = np.rint(gaps / step)
-        step = gaps.sum() / counts.sum()
-        if counts.sum() < 256 and abs(gaps - counts * step).max() < 0.01 * step + 2 * printed:
-            return float(step)
-    return 0.0
+    some = sample(tensor)
+    return grid_step(some if np.unique(some).size >= _FEW else tensor, printed)
 
 
 def _plausible_step(step: float, observed: Array, signal_peak: float) -> float:

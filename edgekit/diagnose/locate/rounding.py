@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from edgekit.diagnose.graph import Graph
 from edgekit.diagnose.locate.gap import Array, flat_pair, gap, peak
-from edgekit.diagnose.locate.graph import Graph
 from edgekit.diagnose.locate.layers import Layer, Walk
 
 TOLERANCE = 2e-3

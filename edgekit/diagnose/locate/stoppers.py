@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from edgekit import progress
+from edgekit.diagnose.graph import Graph
 from edgekit.diagnose.locate.faults import Fault
-from edgekit.diagnose.locate.graph import Graph
 from edgekit.diagnose.locate.trials import Bench, Trial
 from edgekit.report import Certainty
 from edgekit.runtimes.targets import Failure

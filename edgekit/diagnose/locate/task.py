@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.diagnose.graph import Graph, Piece
 from edgekit.diagnose.locate import board, repro
 from edgekit.diagnose.locate.baseline import Arrays, Baseline, NoReference, baseline, run_all
 from edgekit.diagnose.locate.decode import Decoder
 from edgekit.diagnose.locate.faults import Fault
-from edgekit.diagnose.locate.graph import Graph, Piece
 from edgekit.diagnose.locate.marking import inner_tensors, marked_tensors
 from edgekit.diagnose.locate.result import Inquiry, Location, report
 from edgekit.diagnose.locate.search import Search

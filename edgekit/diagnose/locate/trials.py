@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from edgekit import progress
+from edgekit.diagnose.graph import Piece
 from edgekit.diagnose.locate.baseline import Arrays, Baseline
 from edgekit.diagnose.locate.gap import Array, conformed
-from edgekit.diagnose.locate.graph import Piece
 from edgekit.runtimes import targets
 from edgekit.runtimes.child import Outcome, Tensors
 from edgekit.runtimes.environments import Environment

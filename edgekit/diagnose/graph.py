@@ -35,6 +35,13 @@ def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.type == attribute.GRAPH]
 
 
+def filter_axis(node: onnx.NodeProto) -> int | None:
+    """The axis of a node's weights that runs over its output channels, if it has one."""
+    transposed = any(attribute.name == "transB" and attribute.i for attribute in node.attribute)
+    axes = {"Conv": 0, "ConvTranspose": 1, "MatMul": -1, "Gemm": 0 if transposed else 1}
+    return axes.get(node.op_type)
+
+
 def _reads(node: onnx.NodeProto) -> list[str]:
     """A node's inputs, and what its subgraphs take from outside themselves."""
     names = list(node.input)

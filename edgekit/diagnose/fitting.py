@@ -1,16 +1,22 @@
-"""Straight lines and grids in numbers of which some are wrong."""
+"""Straight lines through numbers of which some are wrong."""
 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from edgekit.diagnose.explain.sample import Array, median
+Array = NDArray[Any]
 
 _LOW = np.array([0, 0.02, 0.1, 0.2, 0.3, 0.45, 0.0, 0.05, 0.15, 0.5, 0.6, 0.33, 0.8, 0.01])
 _HIGH = np.array([1, 0.98, 0.9, 0.8, 0.7, 0.95, 0.5, 0.40, 0.60, 0.9, 0.99, 0.67, 1, 0.25])
-MOST_LEVELS = 2**16
+
+
+def median(values: Array) -> float:
+    """A middle element. Much quicker than `np.median` on a small array."""
+    return float(np.partition(values, values.size // 2, None)[values.size // 2])
 
 
 def fit_lines(x: Array, y: Array) -> tuple[Array, Array]:
@@ -63,59 +69,6 @@ def exact_gain(x: Array, codes: Array, zero: float) -> tuple[float, float]:
     depth = np.where(order < x.size, 1, -1).cumsum()
     best = depth.argmax()
     return float(ends[order[best : best + 2]].mean()), float(depth[best] + right_anyway) / size
-
-
-def find_grid(values: Array, tolerance: float = 0.0) -> float:
-    """The step of the even grid that nearly all of `values` lie on, or 0."""
-    levels = np.unique(values[np.isfinite(values)], return_counts=True)[0]
-    if levels.size < 3:
-        return 0.0
-    error = 2 * tolerance + 2e-7 * median(np.abs(levels)) * 4
-    gaps = np.diff(levels)
-    gaps = gaps[gaps > error]
-    if not gaps.size:
-        return 0.0
-    for small in np.sort(gaps)[[0, gaps.size // 8]]:
-        for step in small / np.arange(1, 5):
-            if step > 8 * error and (refined := _refine(levels, gaps, float(step))):
-                return refined
-    return 0.0
-
-
-def _refine(levels: Array, gaps: Array, step: float) -> float:
-    """A close estimate of a grid's step made exact, or 0 if the levels are not on that grid."""
-    for most in (8, 64):
-        steps = np.rint(gaps / step)
-        near = (np.abs(gaps / step - steps) < 0.13) & (steps <= most) & (steps > 0)
-        if near.sum() < 0.7 * (steps <= most).sum() or not near.any():
-            return 0.0
-        step = float(gaps[near].sum() / steps[near].sum())
-    codes = (levels - levels[levels.size // 2]) / step
-    on = (np.abs(codes - np.rint(codes)) < 0.13) & (np.abs(codes) < MOST_LEVELS)
-    if on.mean() < 0.85:
-        return 0.0
-    whole = np.rint(codes[on]) - np.rint(codes[on]).mean()
-    step = float(whole @ levels[on] / (whole @ whole))
-    miss = np.abs(levels[on] - levels[on].mean() - whole * step).mean() / step
-    # Each level beyond the two that define the grid could be this near to it by chance.
-    return step if (on.sum() - 2) * np.log(4 * miss + 1e-5) < -18 else 0.0
-
-
-def ceiling(predicted: Array, observed: Array, reach: Array, needed: int) -> float:
-    """The level at which `needed` or more observed values stop following the predicted upward."""
-    if (predicted - observed > reach).sum() < needed:
-        return np.inf
-    highest = np.argsort(predicted)[::-1]
-    for count in (needed, 9):
-        level = median(observed[highest[:count]])
-        if (predicted > level).any():
-            level = median(observed[predicted > level])
-        beyond, off = predicted > level + reach, observed - level
-        enough = len(set(predicted[beyond].tolist())) >= needed
-        stuck = enough and (np.abs(off) <= reach)[beyond].mean() > 0.7
-        if stuck and (off > 2 * reach).sum() <= 0.1 * beyond.sum() and (off < -reach).any():
-            return level
-    return np.inf
 
 
 def choices(count: float, among: float) -> float:

@@ -6,27 +6,20 @@ With either option, or a runtime left out, the outcomes are only printed.
 
 import argparse
 import json
-import multiprocessing
-import os
-import runpy
-import sys
-import time
 import warnings
 from collections import Counter, defaultdict
-from contextlib import contextmanager
 from pathlib import Path
 
 import edgekit
 from edgekit import progress
-from edgekit.runtimes import child, environments, process
+from edgekit.runtimes import environments, support
 
 RUNTIMES = ("onnxruntime", "mnn", "ncnn")
-TABLE = Path(child.__file__).with_name("support.json")
+TABLE = Path(support.__file__).with_name("support.json")
 DOCS = Path(__file__).parents[2] / "docs" / "runtimes.md"
 MARK = "<!-- Generated below this line. -->\n"
 # The newest that pnnx reads. Later cases are tried at these, to test the operator itself.
 NEWEST_OPSET, NEWEST_IR = 26, 13
-FORKS = multiprocessing.get_context("forkserver")
 
 
 def cases(as_written):
@@ -57,30 +50,6 @@ def cases(as_written):
                 graph.initializer.append(numpy_helper.from_array(stored, value.name))
                 graph.input.remove(value)
         yield case.name, graph.node[-1].op_type, case.model, inputs
-
-
-def _work(script, folder):
-    os.setsid()
-    os.chdir(folder)
-    log = os.open("log", os.O_WRONLY | os.O_CREAT)
-    os.dup2(log, 1), os.dup2(log, 2)
-    sys.path.insert(0, str(Path(script).parent))
-    runpy.run_path(script, run_name="__main__")
-
-
-@contextmanager
-def forked(command, folder, timeout, variables):
-    """In place of `supervised`: starting Python anew for each run would take hours."""
-    start = time.monotonic()
-    worker = FORKS.Process(target=_work, args=(command[-1], folder))
-    worker.start()
-    worker.join(timeout)
-    status = worker.exitcode
-    if status is None:
-        os.killpg(worker.pid, 9)
-        worker.join()
-    log = (folder / "log").read_text(errors="replace")
-    yield process.Ending(status, log, time.monotonic() - start)
 
 
 def outcome(model, inputs, runtime):
@@ -138,9 +107,6 @@ def main():
     parser.add_argument("--every", type=int, default=1, help="run every Nth case")
     parser.add_argument("--as-written", action="store_true", help="all cases, with all inputs fed")
     arguments = parser.parse_args()
-    os.environ.update(OPENBLAS_NUM_THREADS="1", PYTHONUNBUFFERED="1")
-    FORKS.set_forkserver_preload([child.__name__, "onnxruntime", "_tools", "MNN", "ncnn"])
-    child.supervised = forked
     chosen = list(cases(arguments.as_written))[:: arguments.every]
     with progress.listening(lambda _: None):
         runtimes = {runtime: sweep(runtime, chosen) for runtime in arguments.runtimes}

@@ -25,6 +25,9 @@ class Gap:
         return self.rms / self.signal_rms if self.signal_rms else float(self.rms > 0)
 
 
+NO_GAP = Gap(0.0, 0.0, 0.0, 0.0)
+
+
 def flat_pair(expected: Array, observed: Array) -> tuple[Array, Array]:
     """Both as flat floats, with zero where they agree on an infinity or a NaN."""
     first, second = _flat_floats(expected, observed)

@@ -12,14 +12,13 @@ import numpy as np
 
 from edgekit.diagnose.graph import WEIGHTED, Graph, filter_axis
 from edgekit.diagnose.locate import rounding
-from edgekit.diagnose.locate.gap import Array, Gap, gap, sample
+from edgekit.diagnose.locate.gap import NO_GAP, Array, Gap, gap, sample
 from edgekit.diagnose.locate.layers import Layer, Walk
 from edgekit.diagnose.locate.residual import LEAST_NOISE, Residual, residual, step_of
 from edgekit.faults.weights import rounded_to_8_bits
 
 _MOST_SHARED_NOISE = 0.04
 _VOTERS = 9
-_NO_GAP = Gap(0.0, 0.0, 0.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ def _fits_16_bits(tensor: Array) -> bool:
 
 
 def _beyond_noise(walk: Walk, residuals: list[Residual], rounds_weights: bool) -> set[str]:
-    suspects = [r for r in residuals if r.is_wrong(_NO_GAP, 0.0)]
+    suspects = [r for r in residuals if r.is_wrong(NO_GAP, 0.0)]
     if not (suspects and rounds_weights):
         return {r.layer.tensor for r in suspects}
     by_channel = {r.layer.tensor: _simulated(walk, r.layer, True) for r in suspects}
@@ -125,6 +124,6 @@ def _simulated(walk: Walk, layer: Layer, per_channel: bool) -> Gap:
                 feeds[name] = rounded_to_8_bits(tensor, axis if name in graph.static else None)
         state |= walk.baseline.evaluate([index], feeds) if feeds else {}
     if layer.tensor not in state:
-        return _NO_GAP
+        return NO_GAP
     moved = gap(walk.expected(layer.tensor), state[layer.tensor])
-    return moved if math.isfinite(moved.peak) else _NO_GAP
+    return moved if math.isfinite(moved.peak) else NO_GAP

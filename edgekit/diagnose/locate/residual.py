@@ -1,12 +1,12 @@
 """What is left of a layer's difference once its output's grid and range are allowed for."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edgekit.diagnose.codes import grid_step
-from edgekit.diagnose.locate.gap import Array, Gap, gap, sample
+from edgekit.diagnose.locate.gap import NO_GAP, Array, Gap, gap, sample
 from edgekit.diagnose.locate.layers import Layer, Walk
 
 LEAST_NOISE = 0.004
@@ -58,9 +58,10 @@ def residual(walk: Walk, layer: Layer, step: float | None, printed: float) -> Re
         least = max(least, _STAGED_NOISE)
     if observed.dtype.kind == "f":
         step = _plausible_step(step, observed, local.signal_peak)
-    if step and local.peak > 1.5 * step:
-        local = _without_saturation(walk, layer.tensor, step) or local
-    return Residual(layer, local, observed.size, step + 2 * printed, least, _INT8_PEAK)
+    found = Residual(layer, local, observed.size, step + 2 * printed, least, _INT8_PEAK)
+    if step and local.peak > 1.5 * step and (found.is_wrong(NO_GAP, 0.0) or local.relative > 0.1):
+        return replace(found, gap=_without_saturation(walk, layer.tensor, step) or local)
+    return found
 
 
 def step_of(tensor: Array, printed: float = 0.0) -> float:

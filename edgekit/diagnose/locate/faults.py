@@ -30,6 +30,7 @@ _FIXES = {
     "null-output": "Give the model fixed shapes and fold its constants, or replace this node.",
     "wrong-node": "Rewrite this node with other operators or attributes, or try another version.",
 }
+_NCNN_TOO_OLD = "This ncnn cannot read a setting that pnnx writes. Use the two of the same date."
 _ADVICE = {
     ("null-output", "MNN"): " Subgraphs and content-dependent shapes need the Module API.",
     ("wrong-node", "the board"): " To confirm, keep it in higher precision or on the CPU.",
@@ -114,7 +115,8 @@ def finding(graph: Graph, fault: Fault, target: str) -> Finding:
         subject += f" (with {len(fault.nodes) - 1} more that cannot be told apart from it)"
     summary = f"{subject} {happened}".rstrip(".") + "."
     advice = (text for key, text in _ADVICE.items() if key[0] == kind and key[1] in target)
-    fix = _FIXES[kind] + "".join(advice)
+    is_skew = failure is not None and "ParamDict" in failure.message
+    fix = _NCNN_TOO_OLD if is_skew else _FIXES[kind] + "".join(advice)
     return Finding(kind, fault.certainty, summary, evidence | fault.evidence, fix)
 
 

@@ -253,6 +253,12 @@ def test_a_fault_that_marking_hides_is_found(python_with):
     assert finding.evidence["only_when_fused"]
 
 
+def test_an_ncnn_older_than_its_converter_is_named_in_the_fix():
+    text = "g (float[1, 4, 8, 8] x) => (float[1, 4, 1, 1] y) { y = GlobalAveragePool(x) }"
+    (finding,) = locate(parsed(text), "ncnn==1.0.20240102").findings
+    assert "of the same date" in finding.fix
+
+
 def test_an_opset_too_new_for_pnnx_blames_no_node():
     (finding,) = locate(parsed(CHAIN, opset=27), "ncnn").findings
     assert finding.kind == "version-skew" and "till opset 26" in finding.evidence["message"]

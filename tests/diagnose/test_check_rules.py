@@ -7,7 +7,7 @@ import pytest
 
 from edgekit import check
 from edgekit.cases.material import build
-from edgekit.diagnose.check.rules import RULES
+from edgekit.diagnose.check.model import RULES
 from edgekit.evidence.models import model_inputs
 from edgekit.runtimes import reference, targets
 from edgekit.runtimes.environments import environment
@@ -36,6 +36,18 @@ WEIGHTS = {
     "large": 100_000,
     "five_frames": [5, 3, 6, 8],
     "five_grids": [5, 6, 8, 2],
+    "one": [1],
+    "two": [2],
+    "last": [3],
+    "six_axes": [1, 3, 4, 2, 5, 2],
+    "four_axes": [1, 12, 4, 5],
+    "scale": RANDOM.uniform(1, 2, 10),
+    "place": [[0, 1, 0, 0]],
+    **{
+        f"{kind}_{part}": 0.3 * RANDOM.standard_normal((1, 4 * gates, width))
+        for kind, gates in (("rnn", 1), ("gru", 3), ("lstm", 4))
+        for part, width in (("w", 6), ("r", 4))
+    },
 }
 
 
@@ -62,6 +74,16 @@ def warp(attributes, opset=20, reach=1):
     return Net(f"y = GridSample<{attributes}>(x, grid)", opset, WARP, {"grid": grid})
 
 
+def recurrent(op_type, steps=5, more=""):
+    weights = f"{op_type.lower()}_w, {op_type.lower()}_r"
+    body = f"s = {op_type}<hidden_size=4{more}>(x, {weights}) y = Squeeze(s, one)"
+    return Net(body, 17, f"float[{steps},1,6] x")
+
+
+def folded(order):
+    return Net(f"a = Reshape(x, six_axes) b = Transpose<perm={order}>(a) y = Reshape(b, four_axes)")
+
+
 def lookup(*indices):
     return Net("y = Gather(table, x)", takes="int64[1,3] x", inputs={"x": np.array([indices])})
 
@@ -82,7 +104,19 @@ CORNERS = ', coordinate_transformation_mode="align_corners"'
 ASYMMETRIC = ', coordinate_transformation_mode="asymmetric"'
 REFLECT = 'padding_mode="reflection"'
 ANTIALIAS = resize("linear", "half", 18, more=", antialias=1"), resize("linear", "half", 18)
+AVERAGE = "y = AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1, count_include_pad=1>(x)"
+TORCH_GRU = recurrent("GRU", more=", linear_before_reset=1")
 CASES = {
+    "mnn gru": ("null-output", TORCH_GRU, recurrent("GRU", steps=1)),
+    "mnn lstm": ("null-output", recurrent("LSTM", steps=1), recurrent("RNN")),
+    "ncnn gru": ("unsupported-op", recurrent("GRU"), TORCH_GRU),
+    "ncnn step": (
+        "unsupported-op",
+        Net("y = Slice(x, start, eight, last, two)"),
+        Net("y = Slice(x, start, eight, last, one)"),
+    ),
+    "ncnn six axes": ("unsupported-op", folded([0, 3, 5, 1, 2, 4]), folded([0, 1, 3, 5, 2, 4])),
+    "ncnn overhang": ("wrong-node", Net(AVERAGE), Net(AVERAGE, takes="float[1,3,9,9] x")),
     "mnn if": (
         "null-output",
         Net(f"{TEST} y = If(c) <{BRANCHES}>"),
@@ -209,7 +243,35 @@ def test_near_miss_is_clean_and_runs_right(name):
 
 def test_every_rule_has_a_case():
     spare_cases = {"mnn slice by value", "mnn lower pool", "mnn int64", "mnn table", "ncnn table"}
-    assert len(CASES.keys() - spare_cases) == len(RULES)
+    assert len(CASES.keys() - spare_cases - {"mnn lstm"}) == len(RULES)
+
+
+@pytest.mark.parametrize(
+    "net", [recurrent("LSTM"), recurrent("RNN"), Net("y = LayerNormalization(x, scale, scale)", 17)]
+)
+def test_the_usual_form_of_an_operator_is_not_blamed_for_its_rare_ones(net):
+    assert check(net.model(), "ncnn").findings == []
+    assert is_right_on("ncnn", net.model(), model_inputs(net.model()))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = ArgMax<axis=1>(x) y = Cast<to=1>(a)",
+        "y, where = TopK(x, two)",
+        "y = ScatterND(x, place, overlap)",
+    ],
+)
+def test_an_operator_that_ncnn_has_no_layer_for_is_a_fault(body):
+    model = Net(f"r = Relu(x) {body.replace('(x', '(r')}").model()
+    assert check(model, "ncnn").verdict == "fault"
+    assert not is_right_on("ncnn", model, model_inputs(model))
+
+
+@pytest.mark.parametrize("name", ["mnn lstm", "ncnn step"])
+def test_an_everyday_operator_is_no_fault_without_a_runtime(name):
+    report = check(CASES[name][1].model())
+    assert (report.verdict, report.findings[0].certainty) == ("clean", "possible")
 
 
 def test_a_version_known_to_be_right_is_not_blamed():

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from edgekit.diagnose.check import values
+from edgekit.diagnose.check import mnn_rules, ncnn_rules, values
 from edgekit.diagnose.check.probe import Probe, probe
-from edgekit.diagnose.check.rules import NEED_SHAPES, RULES, SEEN_ON, Rule, Use, sized_by_values
+from edgekit.diagnose.check.rules import NEED_SHAPES, SEEN_ON, Rule, Use, sized_by_values
 from edgekit.diagnose.check.values import about
 from edgekit.diagnose.graph import Graph, subgraphs
 from edgekit.evidence.models import declared_shape, model_inputs
@@ -14,7 +14,11 @@ from edgekit.report import Certainty, Finding, InputError
 from edgekit.runtimes import support
 from edgekit.runtimes.environments import DISTRIBUTIONS
 
+RULES = mnn_rules.RULES + ncnn_rules.RULES
 _STANDARD = ("", "ai.onnx")
+# pnnx converts patterns, so an operator that fails alone may pass in company, or in its usual form.
+_USUALLY_IN_NCNN = {"GRU", "LayerNormalization", "LSTM", "RNN"}
+_NEVER_IN_NCNN = {"ArgMax", "ArgMin", "IsNaN", "NonZero", "ScatterElements", "ScatterND", "TopK"}
 _DYNAMIC_FIXES = {
     "mnn": "Call resizeTensor and resizeSession before running, or the output is null.",
     "ncnn": "Give pnnx both inputshape= and inputshape2=, or it freezes the sizes that it traces.",
@@ -48,7 +52,7 @@ def onnx_findings(
         if runtime in (None, rule.runtime):
             operators = rule.operators.split()
             hits = [use for use in uses if use.node.op_type in operators and _applies(rule, use)]
-            yield from (_rule_finding(rule, use) for use in hits)
+            yield from (_rule_finding(rule, use, runtime) for use in hits)
     # Made inputs may be far from the real ones.
     measured: Certainty = "likely" if real_inputs else "possible"
     yield from values.non_finite(found, measured)
@@ -83,22 +87,23 @@ def _applies(rule: Rule, use: Use) -> bool:
         raise InputError(f"a {use.node.op_type} node has an attribute of the wrong type") from None
 
 
-def _rule_finding(rule: Rule, use: Use) -> Finding:
+def _rule_finding(rule: Rule, use: Use, runtime: str | None) -> Finding:
     evidence = {"runtime": rule.runtime, "seen_on": [*rule.also_seen_on, *SEEN_ON[rule.runtime]]}
-    return about(use.node, rule.kind, rule.certainty, rule.trouble, rule.fix, **evidence)
+    certainty = "possible" if rule.is_everyday and not runtime else rule.certainty
+    return about(use.node, rule.kind, certainty, rule.trouble, rule.fix, **evidence)
 
 
 def _always_refused(uses: list[Use], runtime: str, version: str | None) -> Iterator[Finding]:
     """Operators that the runtime refused in every one of the ONNX project's test cases."""
     tested, outcomes = support.table(runtime)
-    # pnnx converts patterns, so an operator that fails alone may pass in company.
-    certainty: Certainty = (
-        "likely" if runtime == "mnn" and version in (None, tested) else "possible"
-    )
     seen_on = f"{DISTRIBUTIONS[runtime]} {tested}"
     for use in uses:
-        refused = set(outcomes.get(use.node.op_type, ())) == {"unsupported-op"}
+        op_type = use.node.op_type
+        refused = set(outcomes.get(op_type, ())) == {"unsupported-op"}
+        refused &= not (runtime == "ncnn" and op_type in _USUALLY_IN_NCNN)
         if refused and use.node.output[0] not in use.probe.graph.static:
+            is_sure = version in (None, tested) and (runtime == "mnn" or op_type in _NEVER_IN_NCNN)
+            certainty: Certainty = "likely" if is_sure else "possible"
             trouble = f"is of a type that {seen_on} refused in every test case"
             evidence = {"runtime": runtime, "seen_on": [seen_on]}
             fix = "Write it with simpler operators, or export at an opset from before it existed."

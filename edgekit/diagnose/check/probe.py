@@ -109,11 +109,13 @@ def _infer(found: Probe, model: onnx.ModelProto) -> None:
 
 
 def _is_measured(found: Probe, name: str) -> bool:
-    """Of what is the same in every run, only pads and grids matter."""
+    """Of what is the same in every run, only pads, grids and steps matter."""
     kind, graph = found.types.get(name), found.graph
     if name in graph.static:
-        readers = {graph.nodes[index].op_type for index in graph.consumers.get(name, [])}
-        return kind in _MEASURED and bool(readers & {"Pad", "GridSample"})
+        readers = [graph.nodes[index] for index in graph.consumers.get(name, [])]
+        is_step = any(node.op_type == "Slice" and name in node.input[4:] for node in readers)
+        is_read = any(node.op_type in ("Pad", "GridSample") for node in readers)
+        return kind in _MEASURED and (is_step or is_read)
     return kind in _MEASURED and (name in graph.consumers or name in graph.outputs)
 
 

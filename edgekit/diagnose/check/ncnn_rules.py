@@ -1,0 +1,106 @@
+"""Uses of single operators that pnnx or ncnn gets wrong. Each was seen in a run of them."""
+
+import math
+
+from edgekit.diagnose.check.rules import (
+    BLUR,
+    EXPLICIT_SOFTMAX,
+    NO_REFLECTION,
+    Rule,
+    Use,
+    antialiases,
+    coordinates,
+    old_default_axis,
+    old_spanning_axis,
+    reflects_beyond,
+    resizes,
+)
+
+_PIXEL_SHUFFLES = ([0, 1, 4, 2, 5, 3], [0, 1, 3, 5, 2, 4])
+
+
+def _has_too_many_axes(use: Use) -> bool:
+    order = use.attribute("perm", [])
+    return len(order) > 5 and order not in _PIXEL_SHUFFLES and use.varies(0)
+
+
+def _counts_the_overhang(use: Use) -> bool:
+    if not (use.attribute("ceil_mode") and use.attribute("count_include_pad")):
+        return False
+    kernel = use.attribute("kernel_shape", [])
+    pads, strides = use.attribute("pads", [0, 0] * len(kernel)), use.attribute("strides", [])
+    axes = zip(use.shape()[2:], pads, pads[len(kernel) :], kernel, strides, strict=False)
+    return any((size + a + b - taps) % max(step, 1) for size, a, b, taps, step in axes)
+
+
+RULES = [
+    Rule(
+        "ncnn", "GridSample", "gridsample-rank",
+        lambda use: max(use.shape()[:1] + use.shape(1)[:1], default=1) > 1,
+        "samples a batch, which can make ncnn read out of bounds. Wherever it loses the batch axis "
+        "(always, before July 2026) it takes the 2-D grids for one 3-D grid",
+        "Sample one batch item at a time, so that every GridSample has a batch of 1.",
+        also_seen_on=("ncnn 1.0.20240102",),
+    ),
+    Rule(
+        "ncnn", "GridSample", "wrong-node", lambda use: use.attribute("mode") == "cubic",
+        "says `cubic`, which pnnx silently converts as bilinear",
+        "Export at opset 16 to 19, where the mode is spelt `bicubic`.",
+    ),
+    Rule(
+        "ncnn", "Softmax LogSoftmax", "wrong-node",
+        lambda use: old_default_axis(use) or old_spanning_axis(use),
+        "spans several axes at this opset; pnnx takes only one", EXPLICIT_SOFTMAX,
+    ),
+    Rule(
+        "ncnn", "Resize Upsample", "wrong-node",
+        lambda use: resizes(use, "linear", "cubic") and coordinates(use) == "asymmetric",
+        "has asymmetric coordinates, which pnnx converts as half-pixel ones, or not at all",
+        "Export at opset 11 or later, with half_pixel or align_corners coordinates.",
+    ),
+    Rule(
+        "ncnn", "Resize", "wrong-node",
+        lambda use: len(use.shape()) == 5 and resizes(use, "nearest", "linear"),
+        "has five axes, and ncnn passes it through at the old size",
+        "Resize height and width, then depth, as two four-axis steps.",
+    ),
+    Rule(
+        "ncnn", "Gather", "wrong-node", lambda use: use.varies(1) and use.range(1)[0] < 0,
+        "gets a negative index, which ncnn does not count from the end",
+        "Add the axis's length to negative indices first.",
+    ),
+    Rule(
+        "ncnn", "Gather", "wrong-node",
+        lambda use: use.varies(0) and not use.varies(1) and math.prod(use.shape(1)) > 1,
+        "has a constant list of indices, of which pnnx keeps only the first",
+        "Take each index with a Slice, and concatenate them.",
+    ),
+    Rule(
+        "ncnn", "GridSample", "wrong-node", lambda use: reflects_beyond(use, 3),
+        "reflects coordinates beyond -3..3, and ncnn reflects only once", NO_REFLECTION,
+    ),
+    Rule("ncnn", "Resize", "wrong-node", antialiases, "antialiases, which ncnn ignores", BLUR),
+    Rule(
+        "ncnn", "Slice", "unsupported-op", lambda use: use.probe.peak(use.input(4)) > 1,
+        "has a step, which ncnn's Crop lacks, so the param does not load",
+        "Use a strided Conv or pool. Write YOLOv5's Focus as pixel_unshuffle or one 6x6 Conv.",
+        is_everyday=True,
+    ),
+    Rule(
+        "ncnn", "Transpose", "unsupported-op", _has_too_many_axes,
+        "has over five axes, and an ncnn Mat holds four beside the batch",
+        "Merge axes that stay together, or move the axes in two steps of five axes at most.",
+        is_everyday=True,
+    ),
+    Rule(
+        "ncnn", "AveragePool", "wrong-node", _counts_the_overhang,
+        "has windows that hang over the padded edge, and ncnn counts that part too",
+        "Do any padding with a Pad node before it, and set count_include_pad=0.",
+    ),
+    Rule(
+        "ncnn", "GRU", "unsupported-op", lambda use: not use.attribute("linear_before_reset"),
+        "resets before its linear step, and pnnx converts only PyTorch's form",
+        "Train and export it with linear_before_reset=1 (in Keras, reset_after=True).",
+        is_everyday=True,
+    ),
+]  # fmt: skip

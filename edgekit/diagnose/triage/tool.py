@@ -93,14 +93,13 @@ def _crash_findings(text: str) -> list[Finding]:
 
 
 def _message_findings(seen: list[Sighting], text: str) -> list[Finding]:
-    """One finding for each message, and for each operator that it names; causes come first."""
-    first: dict[tuple[int, Any], Sighting] = {}
-    for sighting in seen:
+    """One finding for each unsupported operator and each other message; causes come first."""
+    first: dict[object, Sighting] = {}
+    for sighting in sorted(seen, key=lambda sighting: _rank(sighting.message)):
         for each in _one_per_operator(sighting):
             operator = each.fields.get("op_type") if each.message.kind == "unsupported-op" else None
-            first.setdefault((id(each.message), operator), each)
-    ranked = sorted(first.values(), key=lambda sighting: _rank(sighting.message))
-    return [_message_finding(sighting, text) for sighting in ranked[:_MOST_FINDINGS]]
+            first.setdefault(operator or id(each.message), each)
+    return [_message_finding(sighting, text) for sighting in list(first.values())[:_MOST_FINDINGS]]
 
 
 def _rank(message: Message) -> tuple[bool, bool]:

@@ -1,6 +1,7 @@
 """How fast `audit` is, and how often it is right."""
 
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -22,6 +23,11 @@ def run(folder):
     yield from accuracy("int8 ResNet-18 on video", (case for _, case in real_cases(HELD_OUT)))
 
 
+def asserted(observed, expected):
+    with suppress(AssertionError):
+        np.testing.assert_allclose(observed, expected, rtol=1e-4, atol=1e-5)
+
+
 def speeds(folder):
     rng = np.random.default_rng(0)
     for count, size in ((100, 1000), (10_000, 1000), (100_000, 1000), (12, 3 * 2160 * 3840)):
@@ -34,6 +40,9 @@ def speeds(folder):
         cost = call(lambda o=observed, e=expected: edgekit.audit(o, e), repeats=1)
         peer = call(lambda o=observed, e=expected: np.allclose(o, e), repeats=1)
         yield Row(f"audit(), {what}", cost, "numpy.allclose", peer)
+        if size == 1000:  # On 4K frames it would need over 20 GB.
+            peer = call(lambda o=observed, e=expected: asserted(o, e), repeats=1)
+            yield Row(f"audit(), {what}", cost, "assert_allclose", peer)
         files = folder / "observed.npy", folder / "expected.npy"
         np.save(files[0], observed)
         np.save(files[1], expected)

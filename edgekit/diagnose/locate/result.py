@@ -95,6 +95,8 @@ def _verdict(
             "On these inputs the reference's output is all NaN; give other inputs.",
         )
     share = "Every node" if checked == nodes else f"Each checked node ({checked:,} of {nodes:,})"
+    if 5 * (shown := len(inquiry.layers())) < checked:
+        share = f"What could be compared ({shown:,} of the tensors of {nodes:,} nodes)"
     return "clean", f"{share} is right on {inquiry.target}, within {inquiry.precision} rounding."
 
 

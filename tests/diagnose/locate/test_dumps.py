@@ -165,3 +165,11 @@ def test_tidl_traces_from_the_command_line(tmp_path, capsys):
     (finding,) = json.loads(capsys.readouterr().out)["findings"]
     assert finding["evidence"]["tensor"] == "c3"
     assert np.array_equal(np.load(tmp_path / "repro" / "input0.npy"), tensors["r2"])
+
+
+def test_one_tensor_does_not_vouch_for_every_node():
+    inputs = {"x": np.random.default_rng(0).standard_normal((1, 3, 24, 24), np.float32)}
+    output = boards.all_tensors(small_network(), inputs)["y"]
+    report = locate(small_network(), dumps={"y": output}, inputs=inputs)
+    assert report.verdict == "clean"
+    assert report.summary.startswith("What could be compared (1 of the tensors of 9 nodes)")

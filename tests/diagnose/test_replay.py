@@ -270,3 +270,13 @@ def test_it_can_be_cancelled():
 def test_bad_input(changed, cause):
     with pytest.raises(InputError, match=cause):
         replay(**{"model": NET, "inputs": tensor(), "observed": np.ones(200)} | changed)
+
+
+@pytest.mark.parametrize("other_is_right", [True, False])
+def test_the_input_is_called_right_only_if_every_output_is_accounted_for(other_is_right):
+    signature = f"(float[1,3,{SIDE},{SIDE}] input) => (float[1,8,26,26] a, float[1,8,26,26] b)"
+    net = model(signature, "a = Conv(input, k) b = Conv(input, w)", k=(8, 3, 3, 3), w=(8, 3, 3, 3))
+    a, b = reference.run(net, {"input": tensor()}).values()
+    b = b if other_is_right else np.random.default_rng(1).normal(size=b.shape)
+    report = replay(net, tensor(), {"a": a.transpose(0, 2, 3, 1).reshape(a.shape), "b": b})
+    assert kinds(report) == ["layout"] * other_is_right

@@ -72,17 +72,20 @@ class Diagnosis:
                 return [f for f in found if not _is_about_values(f)], [_BENT]
             if residue.is_blended():
                 return [f for f in found if not _is_about_values(f, "shift")], [_BLENDED]
-            found = [belief.at_most(f, "possible") if self._is_loose(f) else f for f in found]
+            if self._is_loose():
+                found = [
+                    belief.at_most(f, "possible") if _is_about_values(f, "shift") else f
+                    for f in found
+                ]
         return found, doubts if found else []
 
-    def _is_loose(self, finding: Finding) -> bool:
+    def _is_loose(self) -> bool:
         """Whether so much is left that many other causes would leave no more."""
-        curve, size = self.fit.curve, self.sample.values.size
-        if finding.kind == "normalisation" and curve.noise:
-            is_across = curve.axis not in (None, self.fit.placement.channel_axis)
-            if is_across or self.fit.noise > 2 * belief.LITTLE_NOISE:
-                return True
-        return self.unexplained > 0.05 * size and _is_about_values(finding, "shift")
+        curve = self.fit.curve
+        is_across = curve.axis not in (None, self.fit.placement.channel_axis)
+        is_rough = is_across or self.fit.noise > 2 * belief.LITTLE_NOISE
+        is_bendable = bool(curve.noise) and curve.rescales and (is_across or not curve.step)
+        return (is_bendable and is_rough) or self.unexplained > 0.05 * self.sample.values.size
 
     def _much_is_unchecked(self) -> bool:
         return self.fit.outliers > 0.1 or self.outcome.shifted_out > 0.2 * self.sample.values.size

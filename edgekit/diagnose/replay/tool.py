@@ -58,7 +58,7 @@ def replay(
     decision = decide(trials, noise, targets.values())
     report = _report(decision, trials, feeds)
     if not decision.fitting:
-        _explain_outputs(report, targets)
+        _explain_outputs(report, targets, decision.allowed)
     if report.findings and decision.fitting:
         report.device_inputs = applied(feeds, decision.fitting[0].mistakes)
     report.facts |= {"trials": len(trials), "reference": scheme or "the model as given"}
@@ -189,18 +189,24 @@ def _mistakes(report: Report, decision: Decision, feeds: dict[str, Feed]) -> Non
         )
 
 
-def _explain_outputs(report: Report, targets: dict[str, Target]) -> None:
-    """The input may be right, and the output misread."""
+def _explain_outputs(report: Report, targets: dict[str, Target], allowed: float) -> None:
+    """The input may be right, and outputs misread. Then every output must be accounted for."""
     from edgekit.diagnose.explain import explain
 
+    misread = {}
     for name, target in targets.items():
-        if target.tensor.values.size == target.reference.size:
-            explained = explain(target.reference, target.tensor)
-            causes = [found for found in explained.findings if found.certainty != "possible"]
-            if explained.verdict == "fault" and {f.kind for f in causes} - _NO_CAUSE:
-                report.verdict, report.findings = "fault", report.findings + causes
-                report.summary = f"The input is right, but not output {name!r}: {explained.summary}"
-                report.notes.clear()
+        if np.linalg.norm(target.residual(target.reference)) <= allowed:
+            continue
+        if target.tensor.values.size != target.reference.size:
+            return
+        explained = misread[name] = explain(target.reference, target.tensor)
+        if not {f.kind for f in explained.findings if f.certainty != "possible"} - _NO_CAUSE:
+            return
+    for name, explained in misread.items():
+        report.verdict = "fault"
+        report.findings += [found for found in explained.findings if found.certainty != "possible"]
+        report.summary = f"The input is right, but not output {name!r}: {explained.summary}"
+        report.notes.clear()
 
 
 # These describe an output without showing that its input was right.

@@ -11,12 +11,11 @@ from edgekit.runtimes.process import Child, scratch, started
 from edgekit.runtimes.standby import Standby
 
 DEFAULT_TIMEOUT = 60.0
-QUICK = {
-    "OPENBLAS_NUM_THREADS": "1",  # NumPy's threads would only spin.
-    # A converter copies the weights many times, which is quicker if glibc keeps what is freed.
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
-    "MALLOC_TRIM_THRESHOLD_": str(2**30),
-}
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
+"""No child does linear algebra in NumPy, whose threads would only spin."""
+# MNN's converter copies the weights many times, which is quicker if glibc keeps what is freed.
+# Not for ncnn: what its out-of-bounds reads find depends on the heap.
+_KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 _WORKERS = Path(__file__).with_name("workers")
 
 
@@ -31,7 +30,8 @@ def launched(
 ) -> Iterator[Child]:
     # Unbuffered, or a crash would take the runtime's last words with it.
     command = [where.python, "-u", "-B", str(_WORKERS / f"{worker}.py")]
-    variables = {**QUICK, **where.variables, **(variables or {})}
+    heap = _KEEP_HEAP if where.runtime == "mnn" else {}
+    variables = {**ONE_THREAD, **heap, **where.variables, **(variables or {})}
     with scratch() as folder, started(command, folder, variables) as child:
         yield child
 

@@ -14,7 +14,7 @@ from edgekit.files import write_new
 from edgekit.report import InputError
 from edgekit.runtimes import ncnn
 from edgekit.runtimes.environments import Environment
-from edgekit.runtimes.launch import QUICK
+from edgekit.runtimes.launch import ONE_THREAD
 from edgekit.runtimes.process import scratch, supervised
 
 MOST_SAVED = 10
@@ -72,7 +72,7 @@ def _fails(files: dict[str, bytes], where: Environment, fault: Fault, timeout: f
     with scratch() as folder:
         _write(folder, files)
         command = [where.python, "-u", "repro.py"]
-        with supervised(command, folder, timeout, {**QUICK, **where.variables}) as ending:
+        with supervised(command, folder, timeout, {**ONE_THREAD, **where.variables}) as ending:
             kind = fault.failure.kind if fault.failure else "wrong-node"
             if kind in ("hang", "crash"):
                 return ending.timed_out if kind == "hang" else "SIG" in f"{ending}{ending.log}"

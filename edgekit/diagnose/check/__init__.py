@@ -5,6 +5,6 @@
 `ncnn_rules` (written in the terms of `rules`) and `values` (ranges and indices).
 """
 
-from edgekit.diagnose.check.tool import check, kind_of
+from edgekit.diagnose.check.tool import check, kind_of, with_known_cause
 
-__all__ = ["check", "kind_of"]
+__all__ = ["check", "kind_of", "with_known_cause"]

@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from edgekit.diagnose.check import mnn_rules, ncnn_rules, values
-from edgekit.diagnose.check.probe import Probe, probe
+from edgekit.diagnose.check.probe import Probe, around, probe
 from edgekit.diagnose.check.rules import NEED_SHAPES, SEEN_ON, Rule, Use, sized_by_values
 from edgekit.diagnose.check.values import about
 from edgekit.diagnose.graph import Graph, subgraphs
 from edgekit.evidence.models import declared_shape, model_inputs
 from edgekit.report import Certainty, Finding, InputError
 from edgekit.runtimes import support
+from edgekit.runtimes.child import Tensors
 from edgekit.runtimes.environments import DISTRIBUTIONS
 
 RULES = mnn_rules.RULES + ncnn_rules.RULES
@@ -69,10 +70,21 @@ def onnx_findings(
         yield from _varying_sizes(uses, runtime)
 
 
+def traps_at(graph: Graph, index: int, tensors: Tensors, runtime: str) -> list[Rule]:
+    """The runtime's rules that one node falls under, given the `tensors` of a run."""
+    use = Use(graph.nodes[index], _opset(graph), around(graph, index, tensors), None)
+    own = (rule for rule in RULES if rule.runtime == runtime and use.node.domain in _STANDARD)
+    return [r for r in own if use.node.op_type in r.operators.split() and _applies(r, use)]
+
+
+def _opset(graph: Graph) -> int:
+    imported = graph.model.opset_import
+    return max((int(entry.version) for entry in imported if entry.domain in _STANDARD), default=0)
+
+
 def _uses(found: Probe, version: str | None) -> Iterator[Use]:
-    graph = found.graph
-    opsets = [entry.version for entry in graph.model.opset_import if entry.domain in _STANDARD]
-    uses = [Use(graph.nodes[index], max(opsets, default=0), found, version) for index in graph.used]
+    graph, opset = found.graph, _opset(found.graph)
+    uses = [Use(graph.nodes[index], opset, found, version) for index in graph.used]
     for use in uses:
         inner = (node for subgraph in subgraphs(use.node) for node in subgraph.node)
         uses += [replace(use, node=node, nested=True) for node in inner]

@@ -66,6 +66,20 @@ def probe(graph: Graph, inputs: Tensors, shapes_of: Collection[str]) -> Probe:
     return found
 
 
+def around(graph: Graph, index: int, tensors: Tensors) -> Probe:
+    """What `probe` would find of one node's inputs and outputs, from the `tensors` of a run."""
+    found = Probe(graph)
+    for name in graph.reads[index] + graph.writes[index]:
+        if (
+            values := graph.weight(name) if name in graph.weights else tensors.get(name)
+        ) is not None:
+            found.types[name] = helper.np_dtype_to_tensor_dtype(values.dtype)
+            found.shapes[name] = values.shape
+            if values.size and found.types[name] in _MEASURED:
+                found.ranges[name] = float(values.min()), float(values.max())
+    return found
+
+
 def through_fp16(found: Probe, names: Collection[str]) -> Tensors:
     """The outputs when the tensors in `names`, and no others, are held in 16 bits."""
     piece = _whole(found.graph, found.inputs)

@@ -5,13 +5,17 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from edgekit.diagnose.check.param import ends, param_findings
 from edgekit.evidence.param import looks_like_param, read_param
 from edgekit.evidence.sources import as_path, read_bytes, read_text
 from edgekit.report import Certainty, Finding, InputError, Report
 from edgekit.runtimes.environments import parse
+
+if TYPE_CHECKING:
+    from edgekit.diagnose.graph import Graph
+    from edgekit.runtimes.child import Tensors
 
 Kind = Literal["onnx", "param", "tidl"]
 
@@ -52,6 +56,19 @@ def check(file: Any, runtime: str | None = None, inputs: Any = None) -> Report:
             raise InputError(f"{runtime} does not read this kind of file; leave the runtime out")
     report.sources = {"file": file, "runtime": runtime, "inputs": inputs}
     return report
+
+
+def with_known_cause(
+    finding: Finding, graph: "Graph", index: int, tensors: "Tensors", runtime: str
+) -> Finding:
+    """A node's `finding` from a real run, with the reason and the fix if a rule predicts it."""
+    from edgekit.diagnose.check.model import traps_at
+
+    for rule in traps_at(graph, index, tensors, runtime):
+        if rule.kind in (finding.kind, "gridsample-rank"):
+            summary = f"{finding.summary} This is a known trap: it {rule.trouble}."
+            return replace(finding, summary=summary, fix=rule.fix)
+    return finding
 
 
 def kind_of(source: Any) -> Kind | None:

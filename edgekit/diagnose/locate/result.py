@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.diagnose.check import with_known_cause
 from edgekit.diagnose.locate.baseline import Baseline
 from edgekit.diagnose.locate.faults import Fault, finding
 from edgekit.diagnose.locate.gap import Array
@@ -36,6 +37,7 @@ class Location(Report):
 class Inquiry:
     baseline: Baseline
     target: str
+    runtime: str = ""
     precision: str = "float32"
     walks: list[Walk] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
@@ -52,7 +54,7 @@ class Inquiry:
 
 def report(inquiry: Inquiry) -> Location:
     graph, layers = inquiry.baseline.graph, inquiry.layers()
-    findings = inquiry.findings + [finding(graph, f, inquiry.target) for f in inquiry.faults]
+    findings = inquiry.findings + [_finding(inquiry, fault) for fault in inquiry.faults]
     rows = _rows(inquiry, layers)
     unchecked = [row["node"] for row in rows if row["status"] == "unchecked"]
     errors = {name: layers[name].accumulated for name in graph.outputs if name in layers}
@@ -72,6 +74,14 @@ def report(inquiry: Inquiry) -> Location:
         pairs=_pairs(inquiry),
         pictures=lambda: _pictures(rows),
     )
+
+
+def _finding(inquiry: Inquiry, fault: Fault) -> Finding:
+    graph, values = inquiry.baseline.graph, inquiry.baseline.values
+    found = finding(graph, fault, inquiry.target)
+    if not inquiry.runtime:
+        return found
+    return with_known_cause(found, graph, fault.node, values, inquiry.runtime)
 
 
 def _verdict(

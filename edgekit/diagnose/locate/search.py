@@ -29,7 +29,7 @@ _DRIFT, _DRIFT_IF_SUSPICIOUS, _DRIFT_IN_INT8 = 0.1, 0.01, 0.5
 class Search:
     def __init__(self, bench: Bench, target: str) -> None:
         self.bench, self.baseline, self.graph = bench, bench.baseline, bench.baseline.graph
-        self.inquiry = Inquiry(self.baseline, target)
+        self.inquiry = Inquiry(self.baseline, target, bench.where.runtime)
         quantised = any(node.op_type in QUANTISING for node in self.graph.nodes)
         self._is_rough = quantised or bench.where.runtime == "rknn"
         self._has_dismissed = False

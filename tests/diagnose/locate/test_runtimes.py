@@ -51,6 +51,14 @@ def test_a_known_fault_is_traced_to_its_node(name):
     assert report.findings[0].certainty == "proven"
 
 
+@pytest.mark.parametrize(
+    ("name", "fix"), [("linear Resize-10", "opset 11"), ("negative Pad", "Slice"), ("If", "Module")]
+)
+def test_a_known_trap_comes_with_its_reason_and_fix(name, fix):
+    (finding,) = locate(faulty(name), "mnn").findings
+    assert "known trap" in finding.summary and fix in finding.fix
+
+
 def test_an_unsupported_operator_comes_with_the_converters_words():
     text = "g (float[2, 3, 3] x) => (float[2] y) { r = Relu(x)  y = Det(r) }"
     (finding,) = locate(parsed(text), "ncnn").findings

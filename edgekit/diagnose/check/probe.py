@@ -70,9 +70,8 @@ def around(graph: Graph, index: int, tensors: Tensors) -> Probe:
     """What `probe` would find of one node's inputs and outputs, from the `tensors` of a run."""
     found = Probe(graph)
     for name in graph.reads[index] + graph.writes[index]:
-        if (
-            values := graph.weight(name) if name in graph.weights else tensors.get(name)
-        ) is not None:
+        values = graph.weight(name) if name in graph.weights else tensors.get(name)
+        if values is not None:
             found.types[name] = helper.np_dtype_to_tensor_dtype(values.dtype)
             found.shapes[name] = values.shape
             if values.size and found.types[name] in _MEASURED:

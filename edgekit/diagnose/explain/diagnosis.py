@@ -106,7 +106,7 @@ def diagnose(sample: Sample, buffer: Buffer, thorough: bool) -> Diagnosis | None
     fit = search.run(thorough)
     if thorough and not search.settled() and search.buffer is buffer:
         fit = _from_the_start(sample, buffer, fit)
-    if not belief.believable(sample, search.buffer, fit):
+    if not belief.believable(sample, search.buffer, fit) or _is_needless(sample, buffer, fit):
         return None
     if fit.curve.noise and not fit.claims and _is_partly_equal(sample, buffer, fit):
         return None
@@ -144,6 +144,14 @@ def _examine(search: Search, buffer: Buffer, fit: Fit) -> Diagnosis:
     rivals = tuple(other for other in search.fits.values() if belief.is_rival(other, fit))
     named = tuple(damage.findings)
     return Diagnosis(search.sample, buffer, fit, outcome, damage.left, named, rivals[:4])
+
+
+def _is_needless(sample: Sample, buffer: Buffer, fit: Fit) -> bool:
+    """Whether it claims a cause for values that are equal as they stand."""
+    given = buffer.elements(buffer.declared) if buffer.declared else None
+    if given is None or not fit.claims or given.size != sample.values.size:
+        return False
+    return np.array_equal(given[sample.flat], sample.picked)
 
 
 def _is_partly_equal(sample: Sample, buffer: Buffer, fit: Fit) -> bool:

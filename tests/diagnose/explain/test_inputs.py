@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
@@ -71,6 +71,7 @@ def test_any_pair_gets_a_report(expected, observed):
 
 
 @given(ANY_TENSOR)
+@example(np.r_[1.5, 0, 0.5, [1] * 7, 1.41e154, [1] * 34].reshape(3, 3, 5))
 def test_a_tensor_agrees_with_itself(tensor):
     verdict = "clean" if np.isfinite(tensor).any() else "unexplained"
     assert explain(tensor, tensor.copy()).verdict == verdict

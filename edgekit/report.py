@@ -38,6 +38,10 @@ class Finding:
     evidence: dict[str, Any] = field(default_factory=dict)
     fix: str = ""
 
+    def headline(self) -> str:
+        """The summary's first sentence."""
+        return self.summary.split(". ")[0].removesuffix(".") + "."
+
     def known(self) -> dict[str, Any]:
         return {key: value for key, value in self.evidence.items() if value is not None}
 

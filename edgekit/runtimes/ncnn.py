@@ -44,5 +44,6 @@ def pnnx_command(inputs: Tensors) -> list[str]:
     for tensor in inputs.values():
         kind = "bool" if tensor.dtype.kind == "b" else f"{tensor.dtype.kind}{tensor.itemsize * 8}"
         shapes.append(f"[{','.join(map(str, tensor.shape))}]{kind}")
-    files = [str(pnnx_program()), "model.onnx", "ncnnparam=model.param", "ncnnbin=model.bin"]
-    return [*files, "fp16=0", *(["inputshape=" + ",".join(shapes)] if shapes else [])]
+    files = ["model.onnx", "ncnnparam=model.param", "ncnnbin=model.bin"]
+    sizes = ["inputshape=" + ",".join(shapes)] if shapes else []
+    return [str(pnnx_program()), *files, "fp16=0", *sizes]

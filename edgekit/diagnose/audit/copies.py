@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edgekit.diagnose.audit.damage import LINE_BYTES, Lines, Mend
+from edgekit.diagnose.audit.damage import Lines, Mend, line_widths
 from edgekit.diagnose.audit.run import Indices, Run
 
 _AGES = (1, 2, 3, 4)
@@ -31,7 +31,7 @@ def copies(
                 mends[frame] = Mend("stale-lines", np.zeros(2), ages={age})
                 inner.append(spans)
     starts, stops = np.concatenate(inner).T
-    widths = sorted(line // itemsize for line in LINE_BYTES if line >= 4 * itemsize)
+    widths = sorted(line_widths(itemsize))
     fitting = (n for n in widths if np.sum(-(-starts // n) < stops // n) > 0.9 * len(starts))
     return mends, Lines(max(fitting, default=widths[0]))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgekit.diagnose.audit.run import CELL, Floats, Indices, Run, cell_sums, combined, errors
 
-LINE_BYTES = (64, 32, 128, 16, 256)
+_LINE_BYTES = (64, 32, 128, 16, 256)
 _LINE_PRICE = 12.0
 """The log-likelihood that a run of stale lines must earn."""
 _HISTORY = 256
@@ -188,9 +188,14 @@ class Suspect:
         return np.asarray(weight * np.minimum(costs - costs.min(), 15 * _LINE_PRICE))
 
 
+def line_widths(itemsize: int) -> list[int]:
+    """How many values a cache line may hold, the usual number first."""
+    return [size // itemsize for size in _LINE_BYTES if size >= 4 * itemsize]
+
+
 def line_sizes(suspects: list[Suspect], itemsize: int) -> list[Lines]:
     """The geometries that mend these frames best, the usual one first."""
-    widths = [size // itemsize for size in LINE_BYTES if size >= 4 * itemsize]
+    widths = line_widths(itemsize)
     widths += [width for width in (64, 128) if width not in widths]  # int8, since converted
     widths = [width for width in widths if width < suspects[0].run.size] or widths[:1]
     step = max(4, 16 // itemsize)  # malloc aligns to 16 bytes

@@ -9,7 +9,6 @@ from edgekit.diagnose.audit.given import Given
 from edgekit.diagnose.audit.judge import Judgement
 from edgekit.diagnose.audit.repeats import stuck
 from edgekit.diagnose.audit.run import Indices, Mask, Run
-from edgekit.diagnose.audit.timing import changes
 from edgekit.diagnose.codes import grid_step
 from edgekit.report import Certainty, Finding
 
@@ -57,8 +56,7 @@ def of_run(result: Judgement, given: Given) -> Iterator[Finding]:
     is_exact = has_truth and result.typical[0] <= rounding and run.observed.size >= 16
     certainty: Certainty = "proven" if is_exact else "likely"
     yield from _of_timing(result, certainty)
-    shown = result.timing.wanted.take(result.timing.due, axis=0, mode="clip")
-    is_stuck = stuck(run, changes(shown)) & has_truth
+    is_stuck = stuck(run, result.timing.owed_changes()) & has_truth
     is_stuck[list(result.mends)] = False
     yield from _of_whole_frames(result, certainty, is_stuck)
     yield from _of_damage(result, certainty, given.itemsize)

@@ -77,8 +77,7 @@ def judge(run: Run, itemsize: int, informative: Mask) -> Judgement:
 
 def _moving(timing: Timing, frames: Indices) -> Indices:
     """Those that are not frozen. Under noise, a frozen frame is not equal to the last one."""
-    owed = changes(timing.wanted.take(timing.due, axis=0, mode="clip"))
-    moving = frames[4 * changes(timing.seen)[frames] >= owed[frames]]
+    moving = frames[4 * changes(timing.seen)[frames] >= timing.owed_changes()[frames]]
     return moving if moving.size and timing.freedom >= 4 else frames  # Few values pause by chance.
 
 

@@ -38,6 +38,10 @@ class Timing:
     def distance(self, frames: Indices, sources: Indices) -> Floats:
         return _squared(self.seen[frames] - self.wanted.take(sources, axis=0, mode="clip"))
 
+    def owed_changes(self) -> Floats:
+        """How far each output should be from the one before."""
+        return changes(self.wanted.take(self.due, axis=0, mode="clip"))
+
     def could_show(self, lag: int) -> bool:
         """Whether the expected frames change enough for this lag to have been found."""
         wanted = self.wanted[: min(len(self.seen), 4096)]

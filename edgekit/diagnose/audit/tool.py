@@ -183,9 +183,7 @@ def _concluded(report: AuditReport) -> AuditReport:
     count, bad = len(report.run.observed), len(report.bad_frames)
     if report.findings:
         report.verdict = "fault"
-        report.summary = " ".join(
-            found.summary.split(". ")[0].rstrip(".") + "." for found in report.findings
-        )
+        report.summary = " ".join(found.headline() for found in report.findings)
     elif not report.is_compared:
         return report
     low, high = rate_interval(bad, count)

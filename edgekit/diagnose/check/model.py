@@ -51,9 +51,7 @@ def onnx_findings(
     uses = list(_uses(found, version))
     for rule in RULES:
         if runtime in (None, rule.runtime):
-            operators = rule.operators.split()
-            hits = [use for use in uses if use.node.op_type in operators and _applies(rule, use)]
-            yield from (_rule_finding(rule, use, runtime) for use in hits)
+            yield from (_rule_finding(rule, use, runtime) for use in _caught(rule, uses))
     # Made inputs may be far from the real ones.
     measured: Certainty = "likely" if real_inputs else "possible"
     yield from values.non_finite(found, measured)
@@ -74,7 +72,7 @@ def traps_at(graph: Graph, index: int, tensors: Tensors, runtime: str) -> list[R
     """The runtime's rules that one node falls under, given the `tensors` of a run."""
     use = Use(graph.nodes[index], _opset(graph), around(graph, index, tensors), None)
     own = (rule for rule in RULES if rule.runtime == runtime and use.node.domain in _STANDARD)
-    return [r for r in own if use.node.op_type in r.operators.split() and _applies(r, use)]
+    return [rule for rule in own if _caught(rule, [use])]
 
 
 def _opset(graph: Graph) -> int:
@@ -90,6 +88,11 @@ def _uses(found: Probe, version: str | None) -> Iterator[Use]:
         uses += [replace(use, node=node, nested=True) for node in inner]
         if use.node.domain in _STANDARD and use.node.output:
             yield use
+
+
+def _caught(rule: Rule, uses: list[Use]) -> list[Use]:
+    operators = rule.operators.split()
+    return [use for use in uses if use.node.op_type in operators and _applies(rule, use)]
 
 
 def _applies(rule: Rule, use: Use) -> bool:

@@ -134,7 +134,7 @@ def _report(subject: str, found: Iterable[Finding]) -> Report:
     """What is only `possible` is worth knowing, and does not make the file a fault."""
     findings = sorted(_grouped(found), key=lambda each: get_args(Certainty).index(each.certainty))
     if findings and findings[0].certainty != "possible":
-        summary = findings[0].summary.split(". ")[0].removesuffix(".") + "."
+        summary = findings[0].headline()
         return Report(tool="check", verdict="fault", summary=summary, findings=findings)
     rest = "; what follows is only worth knowing" if findings else ""
     summary = f"No trouble was found in this {subject}{rest}."

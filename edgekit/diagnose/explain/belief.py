@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgekit.diagnose.explain.placement import Buffer
-from edgekit.diagnose.explain.residue import Residue
+from edgekit.diagnose.explain.residue import is_white
 from edgekit.diagnose.explain.sample import Sample
 from edgekit.diagnose.explain.score import Fit
 from edgekit.diagnose.fitting import median
@@ -28,7 +28,7 @@ def believable(sample: Sample, buffer: Buffer, fit: Fit) -> bool:
     if not subtle and (curve.step == 1 or not curve.rescales) and fit.noise < 0.4:
         return True
     simple = fit.evidence > 150 and fit.placement.complexity <= 3 and curve.activation.axis is None
-    return simple and fit.noise < 1.2 and Residue(sample, buffer, fit).is_white()
+    return simple and fit.noise < 1.2 and is_white(sample, buffer, fit)
 
 
 def earned(sample: Sample, fit: Fit) -> Certainty:

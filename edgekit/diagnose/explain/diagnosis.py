@@ -83,9 +83,10 @@ class Diagnosis:
         """Whether so much is left that many other causes would leave no more."""
         curve = self.fit.curve
         is_across = curve.axis not in (None, self.fit.placement.channel_axis)
-        is_rough = is_across or self.fit.noise > 2 * belief.LITTLE_NOISE
-        is_bendable = bool(curve.noise) and curve.rescales and (is_across or not curve.step)
-        return (is_bendable and is_rough) or self.unexplained > 0.05 * self.sample.values.size
+        is_rough = not curve.step and self.fit.noise > 2 * belief.LITTLE_NOISE
+        if curve.noise and curve.rescales and (is_across or is_rough):
+            return True
+        return self.unexplained > 0.05 * self.sample.values.size
 
     def _much_is_unchecked(self) -> bool:
         return self.fit.outliers > 0.1 or self.outcome.shifted_out > 0.2 * self.sample.values.size

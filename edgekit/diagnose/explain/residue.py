@@ -15,9 +15,21 @@ from edgekit.diagnose.explain.score import Fit
 _LEAST_POINTS = 320
 
 
+def is_white(sample: Sample, buffer: Buffer, fit: Fit) -> bool:
+    """Whether the residue is unrelated from one value to the next along every axis."""
+    shape, curve = sample.shape, fit.curve
+    window = middle_tile(shape, tile_shape(shape, 2**14))
+    pairs = pair(sample, buffer, fit.placement, window)
+    predicted, observed = curve.compare(pairs, None)
+    error = np.nan_to_num((observed - predicted) / curve.noise).clip(-3, 3).squeeze()
+    lines = [np.moveaxis(error, axis, 0) for axis in range(error.ndim)]
+    likeness = max(abs(float((line[1:] * line[:-1]).mean())) for line in lines)
+    return likeness < (0.1 + 3 / math.sqrt(error.size)) * float((error**2).mean())
+
+
 class Residue:
     def __init__(self, sample: Sample, buffer: Buffer, fit: Fit) -> None:
-        self.sample, self.buffer, self.fit = sample, buffer, fit
+        self.sample, self.fit = sample, fit
         self.points = points = Points(sample, buffer, fit.placement, fit.curve.activation)
         self.predicted, self.observed = points.compare(fit.curve)
         self.error = self.observed - self.predicted
@@ -45,17 +57,6 @@ class Residue:
         error = self.error[inside]
         left, by_line = (error - k @ np.linalg.lstsq(k, error)[0] for k in (known, known[:, -2:]))
         return bool(left.var() < 0.75 * by_line.var())
-
-    def is_white(self) -> bool:
-        """Whether it is unrelated from one value to the next along every axis."""
-        shape, curve = self.sample.shape, self.fit.curve
-        window = middle_tile(shape, tile_shape(shape, 2**14))
-        pairs = pair(self.sample, self.buffer, self.fit.placement, window)
-        predicted, observed = curve.compare(pairs, None)
-        error = np.nan_to_num((observed - predicted) / curve.noise).clip(-3, 3).squeeze()
-        lines = [np.moveaxis(error, axis, 0) for axis in range(error.ndim)]
-        likeness = max(abs(float((line[1:] * line[:-1]).mean())) for line in lines)
-        return likeness < (0.1 + 3 / math.sqrt(error.size)) * float((error**2).mean())
 
     def _leans(self) -> bool:
         low, high = self.fit.curve.limits

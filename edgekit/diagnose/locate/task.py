@@ -75,7 +75,9 @@ def _on_runtime(task: Task, where: Environment) -> Inquiry:
             marked = stack.enter_context(meanwhile(run_marked, "Reading its tensors"))
         outcome = unmodified()
         plain = bench.trial(Piece(graph.used, graph.outputs, graph.model, inputs), outcome)
-        shown = None if plain.failure else marked() if marked else inner_tensors(bench, plain)
+        shown = None
+        if not plain.failure:
+            shown = marked() if marked else inner_tensors(bench, plain)
     bench.unmodified = plain
     target = f"{DISTRIBUTIONS[where.runtime]} {where.version or outcome.facts['version']}"
     inquiry = Search(bench, target).run(plain, shown)

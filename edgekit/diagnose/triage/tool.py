@@ -157,7 +157,7 @@ def _unknown_errors(text: str, seen: list[Sighting]) -> list[str]:
 def _conclude_fault(report: Report) -> None:
     # An abort is only how the program reported something else.
     first = min(report.findings, key=lambda each: each.kind == "abort")
-    report.summary = first.summary.split(". ")[0].removesuffix(".") + "."
+    report.summary = first.headline()
     lessons = dict.fromkeys(finding.evidence.get("lesson") for finding in report.findings)
     report.facts["lessons"] = [lesson for lesson in lessons if lesson]
     report.notes += [f"Lesson {name} covers such a fault." for name in report.facts["lessons"]]

@@ -1,5 +1,6 @@
 """Start a worker. Nothing here loads NumPy, so a child can start before its parent has."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -13,9 +14,9 @@ from edgekit.runtimes.standby import Standby
 DEFAULT_TIMEOUT = 60.0
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 """No child does linear algebra in NumPy, whose threads would only spin."""
-# MNN's converter copies the weights many times, which is quicker if glibc keeps what is freed.
+# Page faults are half of a large model's run, unless glibc keeps what is freed, in huge pages.
 # Not for ncnn: what its out-of-bounds reads find depends on the heap.
-_KEEP_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+_MALLOC = {"mmap_threshold": 2**25, "trim_threshold": 2**30, "hugetlb": 1}
 _WORKERS = Path(__file__).with_name("workers")
 
 
@@ -24,13 +25,19 @@ def onnx_worker(where: Environment) -> str:
     return "run_pnnx" if where.runtime == "ncnn" else f"run_{where.runtime}"
 
 
+def _tunables(malloc: Mapping[str, int]) -> dict[str, str]:
+    """The user's own settings come last, so they win."""
+    settings = [f"glibc.malloc.{name}={value}" for name, value in malloc.items()]
+    return {"GLIBC_TUNABLES": ":".join([*settings, os.environ.get("GLIBC_TUNABLES", "")])}
+
+
 @contextmanager
 def launched(
     worker: str, where: Environment, variables: Mapping[str, str] | None = None
 ) -> Iterator[Child]:
     # Unbuffered, or a crash would take the runtime's last words with it.
     command = [where.python, "-u", "-B", str(_WORKERS / f"{worker}.py")]
-    heap = _KEEP_HEAP if where.runtime == "mnn" else {}
+    heap = _tunables(_MALLOC) if where.runtime in ("mnn", "onnxruntime") else {}
     variables = {**ONE_THREAD, **heap, **where.variables, **(variables or {})}
     with scratch() as folder, started(command, folder, variables) as child:
         yield child

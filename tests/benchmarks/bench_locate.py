@@ -2,6 +2,7 @@
 
 import random
 import shlex
+import statistics
 import sys
 
 import numpy as np
@@ -91,9 +92,11 @@ def repro_speed(folder, block, channels, side):
     words = [folder / "faulty.onnx", "--runtime", "mnn", "--input", folder / "x.npy"]
     runs = [
         locate(*words, "--save-repro", folder / f"{block}-{n}", repeats=1, statuses=(1,))
-        for n in range(3)
+        for n in range(7)
     ]
-    ours = sorted(runs, key=lambda cost: cost.seconds)[1]
+    times = [cost.seconds for cost in runs]
+    ours = Cost(statistics.median(times), max(cost.megabytes for cost in runs))
+    yield Row(f"the seven runs for {block}", result=f"{min(times):.1f} to {max(times):.1f} s")
     assert [node.name for node in onnx.load(folder / f"{block}-0/model.onnx").graph.node] == ["bad"]
     (folder / "check.py").write_text(REDUCE_CHECK)
     check = f"--check {shlex.quote(sys.executable)} check.py"

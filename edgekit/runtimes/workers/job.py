@@ -9,6 +9,8 @@ import json
 import math
 import os
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -56,6 +58,24 @@ def deliver(name: str, tensor: Any, among: str = "outputs") -> None:
     with Path(f"{among}.bin").open("ab") as file:
         entry = store(file, tensor)
     _append({among: {name: entry}})
+
+
+@contextmanager
+def beside(work: Callable[..., None], *arguments: Any) -> Iterator[None]:
+    """Do `work` in a silent copy of this process during the block; on Windows, after it."""
+    if sys.platform == "win32":
+        yield
+        work(*arguments)
+    elif copy := os.fork():
+        yield
+        os.waitpid(copy, 0)
+    else:
+        try:
+            for stream in (1, 2):  # The log must tell only of the block's failure.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+            work(*arguments)
+        finally:
+            leave()
 
 
 def leave() -> None:

@@ -6,6 +6,8 @@
 from __future__ import annotations
 
 import ctypes
+import platform
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,8 @@ def convert() -> None:
     _tools.mnnconvert(["mnn", "-f", "ONNX", "--modelFile", "model.onnx", "--MNNModel", "model.mnn"])
     if not Path("model.mnn").exists():
         raise SystemExit("MNN's converter wrote no model")
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)  # It leaves five times the model's size in free memory.
 
 
 def narrowed(tensor: Any) -> Any:
@@ -30,6 +34,13 @@ def narrowed(tensor: Any) -> Any:
 
 def run_session(inputs: dict[str, Any], options: dict[str, Any]) -> None:
     interpreter = MNN.Interpreter("model.mnn")
+    inner = options.get("inner")
+    with job.beside(look_inside, interpreter, inputs, inner) if inner else nullcontext():
+        run_plainly(interpreter, inputs, options)
+    job.leave()
+
+
+def run_plainly(interpreter: Any, inputs: dict[str, Any], options: dict[str, Any]) -> None:
     try:
         session = interpreter.createSession({})
     except Exception:  # C++ gets a null session, and from it a null tensor.
@@ -42,13 +53,10 @@ def run_session(inputs: dict[str, Any], options: dict[str, Any]) -> None:
         if name in results:  # Otherwise it was fused away, or MNN could not build it.
             read_output(name, results[name], options.get("unchecked", False))
     job.tell(stage="done")
-    if options.get("inner"):
-        look_inside(interpreter, inputs, options["inner"])
-    job.leave()
 
 
 def look_inside(interpreter: Any, inputs: dict[str, Any], names: list[str]) -> None:
-    """Run it again, keeping those of `names` that the converter has not fused away."""
+    """A second run, which keeps those of `names` that the converter has not fused away."""
     session = interpreter.createSession({"saveTensors": tuple(names)})
     if not fed_and_run(interpreter, session, inputs):
         for name, tensor in interpreter.getSessionOutputAll(session).items():

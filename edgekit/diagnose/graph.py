@@ -188,6 +188,10 @@ class Graph:
         graph.output.extend(_typed(name, values.get(name) if folded else None) for name in outputs)
         return Piece(nodes, outputs, model, inputs)
 
+    def for_child(self, nodes: list[int], outputs: list[str], inputs: Mapping[str, Any]) -> Piece:
+        """A piece whose large weights are not read: a child process maps them from the file."""
+        return self.piece(nodes, outputs, {**inputs, **self.in_file})
+
 
 def _left_in(file: ModelFile, weights: dict[str, onnx.TensorProto]) -> dict[str, InFile]:
     now = stamp(file.path)

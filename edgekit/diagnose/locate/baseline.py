@@ -85,7 +85,7 @@ def run_all(
     where: Environment = REFERENCE,
 ) -> Outcome:
     """Run `nodes` in a child process and bring back all that they make."""
-    piece = graph.piece(nodes, graph.made(nodes), {**inputs, **graph.in_file})
+    piece = graph.for_child(nodes, graph.made(nodes), inputs)
     return reference.run_apart(piece.model, piece.inputs, timeout, where)
 
 

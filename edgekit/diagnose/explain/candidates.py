@@ -39,11 +39,12 @@ class Candidates:
         as_many = self.buffer.elements(stated).size == math.prod(self.shape)
         return as_many and _plausible(self.buffer, stated)
 
-    def groups(self, ragged: bool) -> Iterator[list[Placement]]:
-        """Likeliest first: those that fill the buffer exactly, then those that do not."""
+    def groups(self, thorough: bool) -> Iterator[list[Placement]]:
+        """Likeliest first: those that fill the buffer in its stated type, then the others."""
         stated = [s for s in self._readings if s == self.buffer.declared]
         others = [s for s in self._readings if s not in stated]
-        for fills, types in itertools.product((True, False)[: 1 + ragged], (stated, others)):
+        every = itertools.product((True, False), (stated, others))
+        for fills, types in every if thorough else [(True, stated)]:
             if group := [p for storage in types for p in self._placements(storage, fills)]:
                 yield group
 

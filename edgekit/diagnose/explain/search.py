@@ -35,7 +35,7 @@ class Search:
         if first.perfect and not first.curve.rescales and self._spare(given) == 0:
             return first
         simple = [*moves.mirrored(given), *moves.aligned(self.sample, self.buffer, given)]
-        for number, group in enumerate(self.candidates.groups(ragged=thorough)):
+        for number, group in enumerate(self.candidates.groups(thorough)):
             # Floats that look right are seldom another type or size, and moved as well.
             deep = not (number and self.candidates.credible)
             ranked = self._rank(group + simple)

@@ -25,8 +25,8 @@ class Standby:
             yield child
 
     def close(self) -> None:
-        for _, owner in self._ready:
-            owner.close()
+        while self._ready:
+            self._ready.pop()[1].close()
 
     def _started(self) -> tuple[Child, ExitStack]:
         owner = ExitStack()

@@ -45,6 +45,8 @@ def carry_out(task: Task, where: Environment | None, dumps: Any, folder: Path | 
             inquiry = _on_runtime(task, where) if where else _on_dumps(task, dumps)
         except NoReference as missing:
             inquiry = _without_reference(task.graph, missing.inputs, missing.failure, task.seconds)
+        if where and where.standby:
+            where.standby.close()  # Its next child, still starting, would slow the rest down.
         inquiry.faults.sort(key=lambda fault: (fault.failure is None, fault.node))
         return _reported(inquiry, folder, where)
 

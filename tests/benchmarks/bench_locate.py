@@ -39,6 +39,12 @@ for right, result in zip(session.run(names, feeds), results):
     if np.linalg.norm(found - right) > 1e-3 * np.linalg.norm(right):
         sys.exit(1)
 """
+MNN_ONCE = """
+import sys, _tools, MNN
+_tools.mnnconvert(["x", "-f", "ONNX", "--modelFile", sys.argv[1], "--MNNModel", sys.argv[2]])
+net = MNN.Interpreter(sys.argv[2])
+sys.exit(2 * net.runSession(net.createSession({})))
+"""
 QDQ_DEBUG = """
 import os, sys
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -96,7 +102,7 @@ def repro_speed(folder, block, channels, side):
     ]
     times = [cost.seconds for cost in runs]
     ours = Cost(statistics.median(times), max(cost.megabytes for cost in runs))
-    yield Row(f"the seven runs for {block}", result=f"{min(times):.1f} to {max(times):.1f} s")
+    spread = f"{min(times):.1f} to {max(times):.1f} s"
     assert [node.name for node in onnx.load(folder / f"{block}-0/model.onnx").graph.node] == ["bad"]
     (folder / "check.py").write_text(REDUCE_CHECK)
     check = f"--check {shlex.quote(sys.executable)} check.py"
@@ -113,7 +119,14 @@ def repro_speed(folder, block, channels, side):
     for name, commands in set_ups.items():
         peer = polygraphy(folder, *commands)
         assert [node.name for node in onnx.load(folder / "reduced.onnx").graph.node] == ["bad"]
-        yield Row(f"command, reproduction of a fault in {block}", ours, f"reduce {name}", peer)
+        what = f"command, reproduction of a fault in {block}"
+        yield Row(what, ours, f"reduce {name}", peer, spread)
+
+
+def mnn_alone(folder):
+    """The least that any tool must spend, if it runs the unmodified model."""
+    words = [sys.executable, "-c", MNN_ONCE, real.resnet(50), folder / "once.mnn"]
+    yield Row("MNN alone, converting and running ResNet-50 once", command(*words, repeats=7))
 
 
 def sizes(folder):
@@ -163,5 +176,6 @@ def run(folder):
     yield from repro_speed(folder, "layer2.1", 128, 28)
     yield from repro_speed(folder, "layer3.2", 256, 14)
     yield from repro_speed(folder, "layer4.0", 512, 14)
+    yield from mnn_alone(folder)
     yield from sizes(folder)
     yield from int8_faults()

@@ -42,7 +42,7 @@ class _Order:
     steps: list[int]
     position: Callable[[Array], Array]
     value: Callable[[Array], Array]
-    """Padding reads as 0, which is no evidence either way."""
+    """Padding reads as NaN, which is no evidence either way."""
 
 
 class Damage:
@@ -104,7 +104,7 @@ class Damage:
             placement.steps,
             lambda flat: placement.index(np.unravel_index(flat, shape), elements.size),
             lambda index: np.where(
-                placement.holds(index), placement.storage.decode(elements[index]), 0
+                placement.holds(index), placement.storage.decode(elements[index]), np.nan
             ),
         )
         source = _Order(

@@ -48,7 +48,8 @@ def find_stale_lines(
     filled = (values == fill) | (np.isnan(values) & np.isnan(fill))
     constant = filled[bad].mean() > 0.9
     # A sound value is evidence against a line being stale, unless staleness would leave it so.
-    sound = ~bad & (values != 0) & ~(filled if constant else np.abs(values - quiet[0]) <= quiet[1])
+    alike = filled if constant else (values == 0) | (np.abs(values - quiet[0]) <= quiet[1])
+    sound = ~(bad | alike | np.isnan(values))
     stories = {n: _as_lines(near // (n // width), bad, sound, size, n // width) for n in _RARITY}
     line_bytes = min(stories, key=lambda n: stories[n][0] + _RARITY[n])
     cost, lines = stories[line_bytes]

@@ -260,6 +260,14 @@ def test_stale_lines_are_found_with_their_size(line_bytes, earlier):
     assert (found["byte_offsets"] // line_bytes).tolist() == [7, 100, 413]
 
 
+def test_scattered_values_in_a_dead_channel_are_not_stale_lines():
+    expected = FEATURES.copy()
+    expected[0, 3] = 0
+    observed = expected.copy()
+    observed[0, 3] = 0.8 * (np.random.default_rng(0).random(expected.shape[2:]) < 0.15)
+    assert explain(expected, observed).findings == []
+
+
 def test_an_end_of_garbage_is_a_partial_copy():
     copied = FEATURES.size // 4
     observed = overwritten(FEATURES, slice(copied, None), random(FEATURES.size - copied))

@@ -33,6 +33,9 @@ WEIGHTS = {
     "start": [0],
     "eight": [8],
     "one_bit": np.uint8(1),
+    "unsigned": RANDOM.integers(0, 256, (9, 4)).astype(np.uint8),
+    "signed": RANDOM.integers(-128, 128, (9, 4)).astype(np.int8),
+    "step": 0.05,
     "large": 100_000,
     "five_frames": [5, 3, 6, 8],
     "five_grids": [5, 6, 8, 2],
@@ -86,6 +89,13 @@ def folded(order):
 
 def lookup(*indices):
     return Net("y = Gather(table, x)", takes="int64[1,3] x", inputs={"x": np.array([indices])})
+
+
+def embedded(table):
+    """Codes that are looked up and then dequantised, and the other way round."""
+    late = f"g = Gather({table}, x) y = DequantizeLinear(g, step)"
+    early = f"d = DequantizeLinear({table}, step) y = Gather(d, x)"
+    return (Net(body, 13, "int64[3] x", {"x": np.array([1, 8, 2])}) for body in (late, early))
 
 
 def scaled(*numbers):
@@ -183,6 +193,8 @@ CASES = {
     "mnn log softmax": ("wrong-node", Net("y = LogSoftmax(x)"), Net("y = LogSoftmax<axis=1>(x)")),
     "mnn cubic warp": ("wrong-node", warp('mode="cubic"'), warp('mode="nearest"')),
     "mnn reflection": ("wrong-node", warp(REFLECT, reach=1.5), warp(REFLECT)),
+    "mnn uint8 table": ("wrong-node", *embedded("unsigned")),
+    "mnn int8 table": ("wrong-node", *embedded("signed")),
     "mnn int64": ("wrong-node", scaled(3, 30_000), scaled(3, 7_000)),
     "ncnn==1.0.20240102 batch": (
         "gridsample-rank",
@@ -243,7 +255,7 @@ def test_near_miss_is_clean_and_runs_right(name):
 
 def test_every_rule_has_a_case():
     spare_cases = {"mnn slice by value", "mnn lower pool", "mnn int64", "mnn table", "ncnn table"}
-    assert len(CASES.keys() - spare_cases - {"mnn lstm"}) == len(RULES)
+    assert len(CASES.keys() - spare_cases - {"mnn lstm", "mnn int8 table"}) == len(RULES)
 
 
 @pytest.mark.parametrize(

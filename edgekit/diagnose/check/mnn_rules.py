@@ -53,6 +53,13 @@ def _crops(use: Use) -> bool:
     return bool(min(pads) < 0 and (use.version != "3.2.0" or max(pads) > 0))
 
 
+def _follows_lookup(use: Use) -> bool:
+    """As onnxruntime's dynamic quantiser leaves an embedding."""
+    graph, source = use.probe.graph, use.input(0)
+    made_by = graph.nodes[graph.producer[source]].op_type if source in graph.producer else ""
+    return made_by == "Gather" and use.varies(0)
+
+
 RULES = [
     Rule(
         "mnn", "If Loop", "null-output", lambda use: True,
@@ -142,6 +149,11 @@ RULES = [
     Rule(
         "mnn", "GridSample", "wrong-node", lambda use: reflects_beyond(use, 1),
         "reflects coordinates beyond -1..1, which MNN gets wrong", NO_REFLECTION,
+    ),
+    Rule(
+        "mnn", "DequantizeLinear", "wrong-node", _follows_lookup,
+        "takes the codes that a Gather has looked up, and MNN gets them wrong",
+        'Leave the table in float, as quantize_dynamic(op_types_to_quantize=["MatMul"]) does.',
     ),
     Rule("mnn", "Resize", "wrong-node", antialiases, "antialiases, which MNN ignores", BLUR),
     Rule(

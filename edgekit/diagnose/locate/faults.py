@@ -62,7 +62,8 @@ def suspects(graph: Graph, nodes: list[int], cleared: Container[int] = ()) -> li
 
     def suspicion(index: int) -> tuple[bool, bool, bool, int]:
         op_type = graph.nodes[index].op_type
-        return index not in cleared, op_type in WEIGHTED, op_type not in _UNLIKELY, index
+        is_heavy = op_type.removeprefix("QLinear").removesuffix("Integer") in WEIGHTED
+        return index not in cleared, is_heavy, op_type not in _UNLIKELY, index
 
     return sorted(graph.live(nodes) or nodes, key=suspicion, reverse=True)
 

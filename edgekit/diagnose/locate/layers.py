@@ -9,10 +9,12 @@ import numpy as np
 from edgekit import progress
 from edgekit.diagnose.graph import SHAPE_READERS
 from edgekit.diagnose.locate.baseline import Arrays, Baseline, is_same
-from edgekit.diagnose.locate.gap import Array, Gap, gap, peak
+from edgekit.diagnose.locate.gap import NO_GAP, Array, Gap, gap, peak
 
 Reader = Callable[[str, Array], Array | None]
 """A target's tensor by name, in the form of the expected one; None if it cannot be read."""
+Disturbance = Callable[[int, str, Array], Array]
+"""From a node, and the name and values of a tensor that it reads, to the values that it gets."""
 
 _FOLDED_IN = ("BatchNormalization", "Clip", "HardSwish", "LeakyRelu", "PRelu", "Relu")
 
@@ -25,7 +27,7 @@ class Layer:
     nodes: list[int]
     local: Gap
     accumulated: float | None
-    """Relative to the baseline; None if the target may have had other inputs."""
+    """Relative to the baseline; None if the target may have had other inputs or random numbers."""
 
 
 class Walk:
@@ -52,6 +54,7 @@ class Walk:
         self._folded: dict[str, str] = {}
 
     def run(self, nodes: list[int]) -> "Walk":
+        self._settled.update(self.graph.sources(nodes))  # Nodes that were cut out are in no layer.
         for index in progress.track(nodes, "Judging nodes"):
             computed = self._computed(index)
             for name in self.graph.writes[index]:
@@ -80,6 +83,22 @@ class Walk:
     def changes_for(self, nodes: list[int]) -> Arrays:
         sources = self.graph.sources(nodes)
         return {name: self.changed[name] for name in sources if name in self.changed}
+
+    def moved(self, layer: Layer, disturb: Disturbance) -> Gap:
+        """How far a layer moves when the float tensors in it that were not shown are disturbed."""
+        graph, state = self.graph, self.changes_for(layer.nodes)
+        for index in layer.nodes:
+            feeds = {name: state[name] for name in graph.reads[index] if name in state}
+            for name in set(graph.reads[index]) - self.observed.keys():
+                known = state.get(name, self.baseline.values.get(name))
+                tensor = graph.weight(name) if name in graph.weights else known
+                if tensor is not None and tensor.dtype.kind == "f":
+                    feeds[name] = disturb(index, name, tensor)
+            state |= self.baseline.evaluate([index], feeds) if feeds else {}
+        if layer.tensor not in state:
+            return NO_GAP
+        moved = gap(self.expected(layer.tensor), state[layer.tensor])
+        return moved if math.isfinite(moved.peak) else NO_GAP
 
     def _computed(self, index: int) -> Arrays:
         graph, values = self.graph, self.baseline.values
@@ -123,7 +142,8 @@ class Walk:
         right = self.baseline.values[name]
         accumulated = (local if expected is right else gap(right, observed)).relative
         nodes = self.graph.cone([name], self._settled)
-        self.layers[name] = Layer(name, nodes, local, accumulated if self._has_baseline else None)
+        is_comparable = self._has_baseline and name not in self.graph.random
+        self.layers[name] = Layer(name, nodes, local, accumulated if is_comparable else None)
 
     def _is_folded(self, name: str, expected: Array, local: Gap) -> bool:
         """Whether the target filed the result of the activation that follows under this name."""

@@ -12,9 +12,10 @@ import numpy as np
 
 from edgekit.diagnose.graph import WEIGHTED, Graph, filter_axis
 from edgekit.diagnose.locate import rounding
-from edgekit.diagnose.locate.gap import NO_GAP, Array, Gap, gap, sample
+from edgekit.diagnose.locate.gap import NO_GAP, Array, Gap, sample
 from edgekit.diagnose.locate.layers import Layer, Walk
 from edgekit.diagnose.locate.residual import LEAST_NOISE, Residual, residual, step_of
+from edgekit.diagnose.locate.steps import is_tipped
 from edgekit.faults.weights import rounded_to_8_bits
 
 _MOST_SHARED_NOISE = 0.04
@@ -48,7 +49,8 @@ def judge(walk: Walk, printed: float = 0.0) -> Judgement:
         if not _holds_indices(walk.observed[layer.tensor])
     ]
     wrong = _beyond_noise(walk, residuals, quantised or usual > LEAST_NOISE)
-    wrong |= {layer.tensor for layer in exact if layer.local.peak}
+    differing = (layer for layer in exact if layer.local.peak)
+    wrong |= {layer.tensor for layer in differing if not is_tipped(walk, layer, LEAST_NOISE)}
     clipped = [r.layer.tensor for r in residuals if r.layer.local.relative > r.gap.relative + 0.1]
     wrong_layers = [layer for layer in layers if layer.tensor in wrong]
     return Judgement("int8" if quantised else "low-precision", wrong_layers, clipped)
@@ -112,18 +114,11 @@ def _calibrated(walk: Walk, voters: list[Residual]) -> tuple[bool, float]:
 def _simulated(walk: Walk, layer: Layer, per_channel: bool) -> Gap:
     """How far a layer moves when its weights and its unseen tensors are rounded to 8 bits."""
     graph = walk.graph
-    state = walk.changes_for(layer.nodes)
-    for index in layer.nodes:
-        feeds = {name: state[name] for name in graph.reads[index] if name in state}
-        axis = filter_axis(graph.nodes[index]) if per_channel else None
-        for name in set(graph.reads[index]) - walk.observed.keys():
-            known = state.get(name, walk.baseline.values.get(name))
-            tensor = graph.weight(name) if name in graph.weights else known
-            # Biases and scalars are kept in higher precision.
-            if tensor is not None and tensor.dtype.kind == "f" and tensor.ndim > 1:
-                feeds[name] = rounded_to_8_bits(tensor, axis if name in graph.static else None)
-        state |= walk.baseline.evaluate([index], feeds) if feeds else {}
-    if layer.tensor not in state:
-        return NO_GAP
-    moved = gap(walk.expected(layer.tensor), state[layer.tensor])
-    return moved if math.isfinite(moved.peak) else NO_GAP
+
+    def rounded(index: int, name: str, tensor: Array) -> Array:
+        if tensor.ndim < 2:  # Biases and scalars are kept in higher precision.
+            return tensor
+        is_filters = per_channel and name in graph.static
+        return rounded_to_8_bits(tensor, filter_axis(graph.nodes[index]) if is_filters else None)
+
+    return walk.moved(layer, rounded)

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from edgekit.diagnose.check import with_known_cause
+from edgekit.diagnose.locate import drift
 from edgekit.diagnose.locate.baseline import Baseline
 from edgekit.diagnose.locate.faults import Fault, finding
 from edgekit.diagnose.locate.gap import Array
 from edgekit.diagnose.locate.layers import Layer, Walk
-from edgekit.diagnose.locate.rounding import ends_gelu
 from edgekit.report import Curves, Finding, InputError, Picture, Report, Verdict, brief
 
-_NOTABLE_DRIFT, _MOST_ROUNDING = 1e-4, 0.3
 _PLOT_FLOOR, _PLOT_CEILING = 1e-9, 1e3
 
 
@@ -63,7 +62,7 @@ def report(inquiry: Inquiry) -> Location:
     verdict, summary = _verdict(inquiry, findings, len(rows), len(rows) - len(unchecked))
     notes = inquiry.doubts[verdict == "unexplained" :] + inquiry.notes + _coverage(rows, unchecked)
     if verdict == "clean":
-        notes += _drift(inquiry, layers, errors)
+        notes += drift.largest(graph, layers, inquiry.precision, inquiry.target)
     return Location(
         verdict=verdict,
         summary=summary,
@@ -133,29 +132,6 @@ def _coverage(rows: list[dict[str, Any]], unchecked: list[str]) -> list[str]:
     if fused:
         notes.append(f"Checked only together with a later node: {brief(fused, 3)}.")
     return notes
-
-
-def _drift(
-    inquiry: Inquiry, layers: dict[str, Layer], errors: dict[str, float | None]
-) -> list[str]:
-    """Where a healthy model's output error comes from."""
-    error = max(filter(None, errors.values()), default=0.0)
-    # In a clean run, a layer that is far off was only misreported.
-    rounded = [layer for layer in layers.values() if layer.local.relative < _MOST_ROUNDING]
-    if error < _NOTABLE_DRIFT or not rounded:
-        return []
-    graph = inquiry.baseline.graph
-    worst = max(rounded, key=lambda layer: layer.local.relative)
-    index = graph.producer[worst.tensor]
-    node = graph.describe(index)
-    note = (
-        f"Small errors add up to {error:.2g} at the output. The largest in one layer is "
-        f"{worst.local.relative:.2g}, at {node['op_type']} node {node['node']!r}"
-    )
-    if inquiry.precision == "float32" and ends_gelu(graph, index):
-        note += ", which ends a GELU: converters replace its erf with a tanh approximation"
-        note += " (in MNN, unless given --useGeluApproximation 0)" * ("MNN" in inquiry.target)
-    return [note + "."]
 
 
 def _pairs(inquiry: Inquiry) -> dict[str, Callable[[], tuple[Array, Array]]]:

@@ -5,6 +5,7 @@ import numpy as np
 from edgekit.diagnose.graph import Graph
 from edgekit.diagnose.locate.gap import Array, flat_pair, gap, peak
 from edgekit.diagnose.locate.layers import Layer, Walk
+from edgekit.diagnose.locate.steps import is_tipped
 
 TOLERANCE = 2e-3
 """Of each value's size plus the tensor's root mean square."""
@@ -30,6 +31,7 @@ def wrong_layers(walk: Walk, printed: float = 0.0) -> list[Layer]:
         layer
         for layer in doubtful
         if is_wrong(walk, layer.nodes, *walk.pair(layer.tensor), printed)
+        and not is_tipped(walk, layer, TOLERANCE)
     ]
 
 

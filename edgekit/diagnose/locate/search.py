@@ -8,7 +8,7 @@ fusion, which can make a fault or hide one, so the two runs' outputs are compare
 import math
 
 from edgekit import progress
-from edgekit.diagnose.locate import noise, rounding
+from edgekit.diagnose.locate import drift, noise, rounding
 from edgekit.diagnose.locate.baseline import Arrays
 from edgekit.diagnose.locate.confirm import Confirmer, apart
 from edgekit.diagnose.locate.faults import Fault, is_misled, value_faults
@@ -30,8 +30,8 @@ class Search:
     def __init__(self, bench: Bench, target: str) -> None:
         self.bench, self.baseline, self.graph = bench, bench.baseline, bench.baseline.graph
         self.inquiry = Inquiry(self.baseline, target, bench.where.runtime)
-        quantised = any(node.op_type in QUANTISING for node in self.graph.nodes)
-        self._is_rough = quantised or bench.where.runtime == "rknn"
+        self._is_quantised = any(node.op_type in QUANTISING for node in self.graph.nodes)
+        self._is_rough = self._is_quantised or bench.where.runtime == "rknn"
         self._has_dismissed = False
 
     def run(self, plain: Trial, marked: Arrays | None) -> Inquiry:
@@ -90,6 +90,7 @@ class Search:
         if not faults and error > self._drift(is_moved or self._has_dismissed):
             inquiry.doubts.append(
                 f"The output is off by {error:.1%}, yet no node is wrong on its own inputs."
+                + drift.steepest(walk)
             )
         is_blocked = any(math.isinf(layer.local.peak) for layer in walk.layers.values())
         return [n for fault in faults for n in fault.nodes] if is_moved or is_blocked else []
@@ -101,7 +102,8 @@ class Search:
     def _confirmed(self, walk: Walk, plain: Trial) -> list[Fault]:
         if self._is_rough:
             judgement = noise.judge(walk)
-            self.inquiry.precision, wrong = judgement.precision, judgement.wrong
+            self.inquiry.precision = "int8" if self._is_quantised else judgement.precision
+            wrong = judgement.wrong
         else:
             wrong = rounding.wrong_layers(walk)
         names = {layer.tensor for layer in wrong}

@@ -66,13 +66,18 @@ def without(bench: Bench, nodes: list[int], culprits: list[int]) -> list[int]:
         is_plain = tensor is not None and tensor.dtype == "float32" and tensor.ndim > 0
         return not is_plain and name not in graph.static and name in graph.producer
 
-    for index in nodes:
-        if any(graph.producer[name] in gone for name in filter(is_awkward, graph.reads[index])):
-            gone.add(index)
-    for index in reversed(nodes):
-        inner = (name for name in graph.ends(index) if name not in graph.outputs)
-        if any(is_awkward(name) and gone.issuperset(graph.consumers[name]) for name in inner):
-            gone.add(index)
+    waiting = list(gone)
+    while waiting:
+        index = waiting.pop()
+        after = [
+            n for name in filter(is_awkward, graph.writes[index]) for n in graph.consumers[name]
+        ]
+        unread = (
+            name for name in filter(is_awkward, graph.reads[index]) if name not in graph.outputs
+        )
+        before = [graph.producer[name] for name in unread if gone.issuperset(graph.consumers[name])]
+        waiting += (more := {*after, *before} - gone)
+        gone |= more
     return [index for index in nodes if index not in gone]
 
 

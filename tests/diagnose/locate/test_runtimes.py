@@ -319,3 +319,17 @@ def test_huge_activations_are_refused_before_they_are_made():
 def test_bad_arguments(arguments, message):
     with pytest.raises(InputError, match=message):
         locate(small_network(), **arguments)
+
+
+def test_what_is_cut_out_with_a_failing_node_is_neither_blamed_nor_called_checked():
+    text = """g (float[1, 4, 8] x) => (float[] y) {
+        q, scale, zero = DynamicQuantizeLinear(x)
+        sums = MatMulInteger(q, w, zero)  both = Mul(scale, half)
+        real = Cast<to=1>(sums)  scaled = Mul(real, both)  y = Tanh(scaled) }"""
+    report = locate(parsed(text, w=np.ones((8, 4), np.int8), half=np.float32(0.01)), "ncnn")
+    status = dict(zip(report.table.node, report.table.status, strict=True))
+    assert (status["node_both"], status["node_scaled"], status["node_y"]) == (
+        "unchecked",
+        "unchecked",
+        "ok",
+    )

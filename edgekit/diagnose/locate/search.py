@@ -9,7 +9,7 @@ import math
 
 from edgekit import progress
 from edgekit.diagnose.locate import drift, noise, rounding
-from edgekit.diagnose.locate.baseline import Arrays
+from edgekit.diagnose.locate.baseline import Arrays, Baseline
 from edgekit.diagnose.locate.confirm import Confirmer, apart
 from edgekit.diagnose.locate.faults import Fault, is_misled, value_faults
 from edgekit.diagnose.locate.layers import Walk
@@ -26,12 +26,20 @@ _MOVED, _MOVED_IN_INT8 = 1e-4, 0.3
 _DRIFT, _DRIFT_IF_SUSPICIOUS, _DRIFT_IN_INT8 = 0.1, 0.01, 0.5
 
 
+def _precision(baseline: Baseline) -> str:
+    """The lowest in which the model itself computes."""
+    if any(node.op_type in QUANTISING for node in baseline.graph.nodes):
+        return "int8"
+    has_halves = any(tensor.dtype == "float16" for tensor in baseline.values.values())
+    return "low-precision" if has_halves else "float32"
+
+
 class Search:
     def __init__(self, bench: Bench, target: str) -> None:
         self.bench, self.baseline, self.graph = bench, bench.baseline, bench.baseline.graph
-        self.inquiry = Inquiry(self.baseline, target, bench.where.runtime)
-        self._is_quantised = any(node.op_type in QUANTISING for node in self.graph.nodes)
-        self._is_rough = self._is_quantised or bench.where.runtime == "rknn"
+        self._written_in = _precision(self.baseline)
+        self.inquiry = Inquiry(self.baseline, target, bench.where.runtime, self._written_in)
+        self._is_rough = self._written_in == "int8" or bench.where.runtime == "rknn"
         self._has_dismissed = False
 
     def run(self, plain: Trial, marked: Arrays | None) -> Inquiry:
@@ -102,8 +110,9 @@ class Search:
     def _confirmed(self, walk: Walk, plain: Trial) -> list[Fault]:
         if self._is_rough:
             judgement = noise.judge(walk)
-            self.inquiry.precision = "int8" if self._is_quantised else judgement.precision
             wrong = judgement.wrong
+            if self._written_in == "float32":
+                self.inquiry.precision = judgement.precision
         else:
             wrong = rounding.wrong_layers(walk)
         names = {layer.tensor for layer in wrong}

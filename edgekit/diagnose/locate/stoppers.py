@@ -59,26 +59,23 @@ def _are_alike(graph: Graph, first: int, second: int) -> bool:
 
 def without(bench: Bench, nodes: list[int], culprits: list[int]) -> list[int]:
     """The other nodes, cut only at float tensors, which every runtime can take and give."""
-    graph, gone = bench.baseline.graph, set(culprits)
+    graph, left = bench.baseline.graph, set(nodes) - set(culprits)
 
     def is_awkward(name: str) -> bool:
         tensor = bench.baseline.values.get(name)
         is_plain = tensor is not None and tensor.dtype == "float32" and tensor.ndim > 0
         return not is_plain and name not in graph.static and name in graph.producer
 
-    waiting = list(gone)
+    waiting = list(culprits)
     while waiting:
         index = waiting.pop()
-        after = [
-            n for name in filter(is_awkward, graph.writes[index]) for n in graph.consumers[name]
-        ]
-        unread = (
-            name for name in filter(is_awkward, graph.reads[index]) if name not in graph.outputs
-        )
-        before = [graph.producer[name] for name in unread if gone.issuperset(graph.consumers[name])]
-        waiting += (more := {*after, *before} - gone)
-        gone |= more
-    return [index for index in nodes if index not in gone]
+        made, read = (filter(is_awkward, names[index]) for names in (graph.writes, graph.reads))
+        unread = (n for n in read if n not in graph.outputs and left.isdisjoint(graph.consumers[n]))
+        readers = (reader for name in made for reader in graph.consumers[name])
+        stranded = left & {*readers, *(graph.producer[name] for name in unread)}
+        waiting += stranded
+        left -= stranded
+    return sorted(left)
 
 
 def first_causes(bench: Bench, faults: list[Fault]) -> list[Fault]:

@@ -60,7 +60,7 @@ def look_inside(interpreter: Any, inputs: dict[str, Any], names: list[str]) -> N
     session = interpreter.createSession({"saveTensors": tuple(names)})
     if not fed_and_run(interpreter, session, inputs):
         for name, tensor in interpreter.getSessionOutputAll(session).items():
-            if host_address(tensor):
+            if host_address(tensor) and tensor.getDataType() is not None:
                 job.deliver(name, values_of(tensor), "inner")
 
 
@@ -89,6 +89,8 @@ def host_tensor(values: Any, like: Any) -> Any:
 
 
 def element_type(tensor: Any) -> Any:
+    if tensor.getDataType() is None:
+        raise TypeError("it has no NumPy type for an input or output, such as int8")
     return tensor.getNumpyData().dtype
 
 

@@ -333,3 +333,25 @@ def test_what_is_cut_out_with_a_failing_node_is_neither_blamed_nor_called_checke
         "unchecked",
         "ok",
     )
+
+
+def test_codes_whose_readers_fail_in_different_rounds_are_cut_out_with_the_last():
+    text = """g (float[1, 3, 8, 8] x) => (float[] y) {
+        r = Relu(x)  q, scale, zero = DynamicQuantizeLinear(r)
+        a = ConvInteger(q, w, zero)  b = ConvInteger<dilations=[1, 1]>(q, w, zero)
+        one = Cast<to=1>(a)  other = Cast<to=1>(b)  y = Add(one, other) }"""
+    report = locate(parsed(text, w=np.ones((2, 3, 1, 1), np.uint8)), "mnn")
+    assert blamed(report) == [("unsupported-op", "node_a"), ("unsupported-op", "node_b")]
+    assert report.table.node[report.table.status == "ok"].tolist() == ["node_r", "node_y"]
+
+
+def test_an_int8_input_that_mnns_binding_cannot_pass_is_unexplained():
+    text = "g (int8[1, 8] x) => (float[] y) { y = Cast<to=1>(x) }"
+    report = locate(parsed(text), "mnn")
+    assert report.verdict == "unexplained" and "int8" in report.summary
+
+
+def test_a_half_precision_model_is_not_said_to_be_right_to_float32():
+    text = "g (float16[1, 64] x) => (float16[] y) { r = Relu(x)  y = Tanh(r) }"
+    report = locate(parsed(text), "onnxruntime")
+    assert (report.verdict, report.facts["precision"]) == ("clean", "low-precision")

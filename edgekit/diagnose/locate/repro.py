@@ -74,9 +74,9 @@ def _fails(files: dict[str, bytes], where: Environment, fault: Fault, timeout: f
         command = [where.python, "-u", "repro.py"]
         with supervised(command, folder, timeout, {**ONE_THREAD, **where.variables}) as ending:
             kind = fault.failure.kind if fault.failure else "wrong-node"
-            if kind in ("hang", "crash"):
-                return ending.timed_out if kind == "hang" else "SIG" in f"{ending}{ending.log}"
-            return ending.status != 0 and (kind != "wrong-node" or "WRONG" in ending.log)
+            if kind in ("crash", "wrong-node"):  # An overrun is one or the other, by the heap.
+                return "WRONG" in ending.log or "SIG" in f"{ending}{ending.log}"
+            return ending.timed_out if kind == "hang" else ending.status != 0
 
 
 def _write(folder: Path, files: dict[str, bytes]) -> None:

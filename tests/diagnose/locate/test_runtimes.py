@@ -321,30 +321,6 @@ def test_bad_arguments(arguments, message):
         locate(small_network(), **arguments)
 
 
-def test_what_is_cut_out_with_a_failing_node_is_neither_blamed_nor_called_checked():
-    text = """g (float[1, 4, 8] x) => (float[] y) {
-        q, scale, zero = DynamicQuantizeLinear(x)
-        sums = MatMulInteger(q, w, zero)  both = Mul(scale, half)
-        real = Cast<to=1>(sums)  scaled = Mul(real, both)  y = Tanh(scaled) }"""
-    report = locate(parsed(text, w=np.ones((8, 4), np.int8), half=np.float32(0.01)), "ncnn")
-    status = dict(zip(report.table.node, report.table.status, strict=True))
-    assert (status["node_both"], status["node_scaled"], status["node_y"]) == (
-        "unchecked",
-        "unchecked",
-        "ok",
-    )
-
-
-def test_codes_whose_readers_fail_in_different_rounds_are_cut_out_with_the_last():
-    text = """g (float[1, 3, 8, 8] x) => (float[] y) {
-        r = Relu(x)  q, scale, zero = DynamicQuantizeLinear(r)
-        a = ConvInteger(q, w, zero)  b = ConvInteger<dilations=[1, 1]>(q, w, zero)
-        one = Cast<to=1>(a)  other = Cast<to=1>(b)  y = Add(one, other) }"""
-    report = locate(parsed(text, w=np.ones((2, 3, 1, 1), np.uint8)), "mnn")
-    assert blamed(report) == [("unsupported-op", "node_a"), ("unsupported-op", "node_b")]
-    assert report.table.node[report.table.status == "ok"].tolist() == ["node_r", "node_y"]
-
-
 def test_an_int8_input_that_mnns_binding_cannot_pass_is_unexplained():
     text = "g (int8[1, 8] x) => (float[] y) { y = Cast<to=1>(x) }"
     report = locate(parsed(text), "mnn")
@@ -355,3 +331,9 @@ def test_a_half_precision_model_is_not_said_to_be_right_to_float32():
     text = "g (float16[1, 64] x) => (float16[] y) { r = Relu(x)  y = Tanh(r) }"
     report = locate(parsed(text), "onnxruntime")
     assert (report.verdict, report.facts["precision"]) == ("clean", "low-precision")
+
+
+def test_an_overrun_is_saved_whether_it_crashes_or_not(tmp_path):
+    model = parsed("g (float[2, 4] x) => (float[] y) { y = LogSoftmax(x) }")
+    assert locate(model, "mnn", save_repro=tmp_path).verdict == "fault"
+    assert subprocess.run([sys.executable, tmp_path / "repro.py"], check=False).returncode

@@ -68,6 +68,8 @@ def main() -> None:
     inputs, options = job.receive()
     axes = convert(options["command"])
     net = loaded_net()
+    if any(name.startswith("in") and name not in axes for name in net.input_names()):
+        raise ValueError("pnnx lists no input after one that reaches an output unchanged")
     numbered = {f"in{index}": tensor for index, tensor in enumerate(inputs.values())}
     outputs = (extracted if HAS_BATCHES else sample_by_sample)(net, numbered, axes)
     for index, name in enumerate(options["outputs"]):

@@ -29,3 +29,18 @@ def test_codes_whose_readers_fail_in_different_rounds_are_cut_out_with_the_last(
     report = locate(parsed(text, w=np.ones((2, 3, 1, 1), np.uint8)), "mnn")
     assert blamed(report) == [("unsupported-op", "node_a"), ("unsupported-op", "node_b")]
     assert report.table.node[report.table.status == "ok"].tolist() == ["node_r", "node_y"]
+
+
+def test_a_node_that_changes_nothing_between_two_failing_ones_does_not_end_the_search():
+    text = """g (float[2, 3, 4] x) => (float[] y) {
+        a = Softsign(x)  same = Cast<to=1>(a)  b = Softsign(same)  y = Tanh(b) }"""
+    report = locate(parsed(text), "ncnn")
+    assert blamed(report) == [("unsupported-op", "node_a"), ("unsupported-op", "node_b")]
+    assert report.table.status.tolist()[-1] == "ok"
+
+
+def test_an_input_that_pnnx_turns_into_an_output_is_unexplained_and_says_so():
+    text = """g (float[2, 4] a, float[2, 4] b) => (float[] same, float[] y) {
+        same = Cast<to=1>(a)  y = Tanh(b) }"""
+    report = locate(parsed(text), "ncnn")
+    assert report.verdict == "unexplained" and "unchanged" in report.summary

@@ -71,16 +71,20 @@ def dumps_speed(folder):
     results.save(str(folder / "outputs.json"))
     save_json([inputs], str(folder / "inputs.json"))
     given = ["--input", folder / "x.npy"]
-    ours = locate(real.resnet(50), "--dumps", boards.saved(tensors, folder / "float"), *given)
+    ours = locate(
+        real.resnet(50), "--dumps", boards.saved(tensors, folder / "float"), *given, repeats=7
+    )
     saved = ["--load-inputs", folder / "inputs.json", "--load-outputs", folder / "outputs.json"]
     marked = ["--onnxrt", "--onnx-outputs", "mark", "all"]
-    peer = command(program("polygraphy"), "run", real.resnet(50), *marked, *saved, repeats=1)
+    peer = command(program("polygraphy"), "run", real.resnet(50), *marked, *saved)
     yield Row("command, float dumps of ResNet-50", ours, "polygraphy run", peer)
 
     tensors = boards.int8_tensors(onnx.load(real.resnet_int8(50)), inputs)
-    ours = locate(real.resnet(50), "--dumps", boards.saved(tensors, folder / "int8"), *given)
+    ours = locate(
+        real.resnet(50), "--dumps", boards.saved(tensors, folder / "int8"), *given, repeats=7
+    )
     models = [real.resnet(50), real.resnet_int8(50), folder / "x.npy", folder / "marked.onnx"]
-    peer = command(sys.executable, "-c", QDQ_DEBUG, *models, repeats=1, statuses=(0,))
+    peer = command(sys.executable, "-c", QDQ_DEBUG, *models, statuses=(0,))
     yield Row("command, int8 dumps of ResNet-50", ours, "qdq_loss_debug", peer)
 
 

@@ -38,5 +38,7 @@ def is_tipped(walk: Walk, layer: Layer, error: float) -> bool:
 
 def _is_stepped(graph: Graph, index: int) -> bool:
     node = graph.nodes[index]
-    types = (helper.tensor_dtype_to_np_dtype(to.i) for to in node.attribute if to.name == "to")
-    return node.op_type in _STEPPED or any(dtype.kind in "iu" for dtype in types)
+    if node.op_type != "Cast":
+        return node.op_type in _STEPPED
+    to = helper.get_node_attr_value(node, "to")
+    return helper.tensor_dtype_to_np_dtype(to).kind in "iu"

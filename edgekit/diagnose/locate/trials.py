@@ -66,7 +66,8 @@ class Bench:
 
     def closed(self, nodes: Sequence[int]) -> Piece:
         """`nodes` with as few outputs as keep them all alive, since outputs change fusion."""
-        graph, inside = self.baseline.graph, set(nodes)
+        graph = self.baseline.graph
+        inside = set(graph.live(list(nodes)))  # A Shape node keeps nothing alive: it is folded.
         outputs = [
             name
             for index in nodes

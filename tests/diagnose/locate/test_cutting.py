@@ -44,3 +44,11 @@ def test_an_input_that_pnnx_turns_into_an_output_is_unexplained_and_says_so():
         same = Cast<to=1>(a)  y = Tanh(b) }"""
     report = locate(parsed(text), "ncnn")
     assert report.verdict == "unexplained" and "unchanged" in report.summary
+
+
+def test_a_node_is_still_checked_when_only_its_shape_is_read_by_what_is_left():
+    text = """g (float[1, 8] x) => (float[] y) {
+        t = Tanh(x)  shape = Shape(t)  m = Hardmax(t)  r = Reshape(m, shape)  y = Exp(r) }"""
+    report = locate(parsed(text), "mnn")
+    assert blamed(report) == [("unsupported-op", "node_m")]
+    assert "node_t" not in report.facts["unchecked"]

@@ -141,6 +141,10 @@ class Graph:
         node, tensor = self.nodes[index], self.writes[index][0]
         return {"node": node.name or tensor, "op_type": node.op_type, "tensor": tensor}
 
+    def label(self, index: int) -> str:
+        """As in `Conv node 'stem'`."""
+        return "{op_type} node {node!r}".format_map(self.describe(index))
+
     def weight(self, name: str) -> NDArray[Any]:
         if name in self.in_file:
             return self.in_file[name].read()

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import ChainMap
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +40,13 @@ class Baseline:
 
     def with_changes(self, changed: Tensors) -> Tensors:
         return ChainMap(dict(changed), self.values)
+
+    def repeats(self, name: str, sources: Iterable[str]) -> bool:
+        """Whether a tensor equals one of `sources`. Converters drop a node that changes nothing."""
+        values = self.values
+        return name in values and any(
+            is_same(values[n], values[name]) for n in sources if n in values
+        )
 
     def evaluate(self, nodes: list[int], changed: Tensors) -> Arrays:
         """The outputs of `nodes` where `changed` replaces some of their sources; {} on failure."""

@@ -17,11 +17,12 @@ def largest(graph: Graph, layers: dict[str, Layer], precision: str, target: str)
     if error < _NOTABLE or not rounded:
         return []
     worst = max(rounded, key=lambda layer: layer.local.relative)
+    index = graph.producer[worst.tensor]
     note = (
         f"Small errors add up to {error:.2g} at the output. The largest in one layer is "
-        f"{worst.local.relative:.2g}, at {_node(graph, worst)}"
+        f"{worst.local.relative:.2g}, at {graph.label(index)}"
     )
-    if precision == "float32" and ends_gelu(graph, graph.producer[worst.tensor]):
+    if precision == "float32" and ends_gelu(graph, index):
         note += ", which ends a GELU: converters replace its erf with a tanh approximation"
         note += " (in MNN, unless given --useGeluApproximation 0)" * ("MNN" in target)
     return [note + "."]
@@ -42,9 +43,6 @@ def steepest(walk: Walk) -> str:
     if worst is None or growth(worst) < 10:
         return ""
     change = f"from {before(worst):.2g} to {errors[worst.tensor]:.2g}"
-    return f" The error grows most at {_node(walk.graph, worst)}, {change}."
-
-
-def _node(graph: Graph, layer: Layer) -> str:
-    node = graph.describe(graph.producer[layer.tensor])
-    return f"{node['op_type']} node {node['node']!r}"
+    return (
+        f" The error grows most at {walk.graph.label(walk.graph.producer[worst.tensor])}, {change}."
+    )

@@ -97,7 +97,7 @@ def is_misled(walk: Walk, layer: Layer, wrong: set[str]) -> bool:
 
 def finding(graph: Graph, fault: Fault, target: str) -> Finding:
     evidence = graph.describe(fault.node)
-    subject = f"The {evidence['op_type']} node {evidence['node']!r}"
+    subject = f"The {graph.label(fault.node)}"
     if len(fault.nodes) > 1:
         evidence["nodes"] = [graph.describe(index)["node"] for index in fault.nodes]
     if failure := fault.failure:

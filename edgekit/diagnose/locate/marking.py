@@ -1,6 +1,6 @@
 """Get a runtime to show its inner tensors: by name if it can, or by marking them as outputs."""
 
-from edgekit.diagnose.locate.baseline import Arrays, Baseline, is_same
+from edgekit.diagnose.locate.baseline import Arrays, Baseline
 from edgekit.diagnose.locate.gap import peak
 from edgekit.diagnose.locate.trials import Bench, Trial
 
@@ -52,7 +52,6 @@ def _is_markable(baseline: Baseline, name: str, runtime: str) -> bool:
         # Shape arithmetic can overflow too, but "to the end" may be any large number.
         is_shape = tensor.size <= 64 and tensor.dtype.kind == "i" and peak(tensor) < 2**62
         return is_shape if name in graph.static else tensor.dtype != "int8"
-    sources = (baseline.values.get(source) for source in graph.reads[graph.producer[name]])
-    if runtime == "rknn" and any(x is not None and is_same(x, tensor) for x in sources):
+    if runtime == "rknn" and baseline.repeats(name, graph.reads[graph.producer[name]]):
         return False  # It drops a node that changes nothing, and its outputs have no names.
     return tensor.dtype.kind == "f" and name not in graph.static

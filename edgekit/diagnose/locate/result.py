@@ -87,10 +87,8 @@ def _verdict(
     inquiry: Inquiry, findings: list[Finding], nodes: int, checked: int
 ) -> tuple[Verdict, str]:
     if findings:
-        named = (found.evidence for found in findings if "node" in found.evidence)
-        places = list(
-            dict.fromkeys(f"the {node['op_type']} node {node['node']!r}" for node in named)
-        )
+        labels = (inquiry.baseline.graph.label(fault.node) for fault in inquiry.faults)
+        places = [f"the {label}" for label in dict.fromkeys(labels)]
         place = f"at {brief(places, 4)[1:-1]}" if places else "before its first node"
         return "fault", f"On {inquiry.target}, the model goes wrong {place}."
     if inquiry.doubts:

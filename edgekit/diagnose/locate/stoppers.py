@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from edgekit import progress
 from edgekit.diagnose.graph import Graph
-from edgekit.diagnose.locate.baseline import Baseline, is_same
 from edgekit.diagnose.locate.faults import Fault
 from edgekit.diagnose.locate.trials import Bench, Trial
 from edgekit.report import Certainty
@@ -78,17 +77,10 @@ def without(bench: Bench, nodes: list[int], culprits: list[int]) -> list[int]:
         left -= stranded
     # A converter drops a node that changes nothing, and pnnx then loses track of its input.
     for index in sorted(left):
-        if _only_passes_on(bench.baseline, index, left):
+        cut_off = (n for n in graph.reads[index] if graph.producer.get(n, index) not in left)
+        if bench.baseline.repeats(graph.writes[index][0], cut_off):
             left.remove(index)
     return sorted(left)
-
-
-def _only_passes_on(baseline: Baseline, index: int, left: set[int]) -> bool:
-    """Whether a node's output is its input, which comes from a node that is cut out."""
-    graph, values = baseline.graph, baseline.values
-    sources = (name for name in graph.reads[index] if graph.producer.get(name, index) not in left)
-    result = values.get(graph.writes[index][0])
-    return result is not None and any(n in values and is_same(values[n], result) for n in sources)
 
 
 def first_causes(bench: Bench, faults: list[Fault]) -> list[Fault]:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import gettempdir
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from edgekit.report import InputError
 from edgekit.runtimes.environments import Environment
 from edgekit.runtimes.in_file import InFile
 from edgekit.runtimes.launch import DEFAULT_TIMEOUT, launched
-from edgekit.runtimes.process import Ending
+from edgekit.runtimes.process import Ending, scratch
 from edgekit.runtimes.workers import job
 
 if TYPE_CHECKING:
@@ -47,10 +48,11 @@ def run_worker(
 ) -> Outcome:
     """Give `files` and `inputs` to a worker."""
     standby = environment.standby
-    with standby.taken() if standby else launched(worker, environment, variables) as child:
-        _hand_over(child.folder, inputs, files, options)
-        ending = child.finish(timeout)
-        return Outcome(ending.status, ending.log, ending.seconds, **_results(child.folder))
+    taken = standby.taken() if standby else launched(worker, environment, variables)
+    with taken as child, scratch(child.folder) as folder:
+        _hand_over(folder, inputs, files, options)
+        ending = child.finish(timeout, folder.name)
+        return Outcome(ending.status, ending.log, ending.seconds, **_results(folder))
 
 
 def run_model(
@@ -109,7 +111,7 @@ def _hand_over(
         (folder / "job.json").write_text(json.dumps({"inputs": entries, "options": options}))
         (folder / "results.jsonl").touch()
     except OSError as error:
-        raise InputError(f"cannot write to {folder.parent}: {error.strerror or error}") from None
+        raise InputError(f"cannot write to {gettempdir()}: {error.strerror or error}") from None
 
 
 def _write(path: Path, content: Content) -> None:

@@ -1,6 +1,7 @@
 """Start a worker. Nothing here loads NumPy, so a child can start before its parent has."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -33,10 +34,15 @@ def _tunables(malloc: Mapping[str, int]) -> dict[str, str]:
 
 @contextmanager
 def launched(
-    worker: str, where: Environment, variables: Mapping[str, str] | None = None
+    worker: str,
+    where: Environment,
+    variables: Mapping[str, str] | None = None,
+    *,
+    again: bool = False,
 ) -> Iterator[Child]:
+    """With `again`, the worker does each job in a fork of itself, and then takes another."""
     # Unbuffered, or a crash would take the runtime's last words with it.
-    command = [where.python, "-u", "-B", str(_WORKERS / f"{worker}.py")]
+    command = [where.python, "-u", "-B", str(_WORKERS / f"{worker}.py"), *["again"] * again]
     heap = _tunables(_MALLOC) if where.runtime in ("mnn", "onnxruntime") else {}
     variables = {**ONE_THREAD, **heap, **where.variables, **(variables or {})}
     with scratch() as folder, started(command, folder, variables) as child:
@@ -44,7 +50,10 @@ def launched(
 
 
 @contextmanager
-def standing_by(where: Environment, *, again: bool) -> Iterator[Environment]:
-    """`where`, for ONNX models only, with a child started ahead of the first job, or of each."""
-    with closing(Standby(partial(launched, onnx_worker(where), where), again=again)) as standby:
+def standing_by(where: Environment) -> Iterator[Environment]:
+    """`where`, for ONNX models only, with a child that is started ahead of its jobs."""
+    # macOS's frameworks do not survive a fork, and the user's own Python may be a wrapper.
+    lasts = sys.platform == "linux" and where.python == sys.executable
+    start = partial(launched, onnx_worker(where), where, again=lasts)
+    with closing(Standby(start, lasts=lasts)) as standby:
         yield replace(where, standby=standby)

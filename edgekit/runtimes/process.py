@@ -54,23 +54,27 @@ def scratch(parent: Path | None = None) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Child:
     """A command that is running, with its standard input held open."""
 
     folder: Path
     supervisor: "subprocess.Popen[bytes]"
     log: IO[bytes]
+    takes_more: bool = False
+    """Whether it has outlasted a job, and waits for another."""
 
-    def finish(self, timeout: float) -> Ending:
-        """Close its standard input, and wait for its end."""
+    def finish(self, timeout: float, line: str = "") -> Ending:
+        """Send it a line, and wait for its end, or for that of the job which the line names."""
         assert self.supervisor.stdin is not None
-        start = time.monotonic()
+        start, self.takes_more = time.monotonic(), False
         with suppress(OSError):  # Its supervisor has been killed, which the status will say.
-            self.supervisor.stdin.write(b"\n")
-        status = _status(self.supervisor, start + timeout)
+            self.supervisor.stdin.write(f"{line}\n".encode())
+        status, self.takes_more = _status(self.supervisor, start + timeout)
         self.log.seek(0)
-        return Ending(status, self.log.read().decode(errors="replace"), time.monotonic() - start)
+        printed = self.log.read().decode(errors="replace")
+        self.log.truncate(self.log.seek(0))
+        return Ending(status, printed, time.monotonic() - start)
 
 
 @contextmanager
@@ -79,7 +83,7 @@ def started(
 ) -> Iterator[Child]:
     """Start `command` in `folder`. Read its files inside the block: the folder goes with it."""
     with (
-        tempfile.TemporaryFile() as log,
+        tempfile.TemporaryFile(buffering=0) as log,
         subprocess.Popen(
             [sys.executable, "-I", "-S", _SUPERVISOR, folder, *command],
             stdin=subprocess.PIPE,
@@ -108,19 +112,21 @@ def supervised(
         yield child.finish(timeout)
 
 
-def _status(supervisor: "subprocess.Popen[bytes]", deadline: float) -> int | None:
+def _status(supervisor: "subprocess.Popen[bytes]", deadline: float) -> tuple[int | None, bool]:
+    """The exit status, and whether it is only that of a job."""
     lines: list[bytes] = []
     pipe = supervisor.stdout
     assert pipe is not None
     # A thread, because Windows cannot wait on a pipe with a timeout.
-    reader = threading.Thread(target=lambda: lines.append(pipe.read(32)), daemon=True)
+    reader = threading.Thread(target=lambda: lines.append(pipe.readline()), daemon=True)
     reader.start()
-    while not lines and time.monotonic() < deadline:
+    while not lines and supervisor.poll() is None and time.monotonic() < deadline:
         progress.pulse()
         reader.join(0.05)
     if not lines:
-        return None
-    return int(lines[0]) if lines[0] else supervisor.wait()
+        return supervisor.poll(), False
+    status, _, more = lines[0].partition(b" ")
+    return int(status or supervisor.wait()), bool(more)
 
 
 def _stop(supervisor: "subprocess.Popen[bytes]") -> None:

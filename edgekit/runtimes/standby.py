@@ -1,4 +1,4 @@
-"""Start each child before its job is known: loading a runtime takes longer than most jobs do."""
+"""Have a child ready for each job: loading a runtime takes longer than most jobs do."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -8,9 +8,9 @@ from edgekit.runtimes.process import Child
 
 
 class Standby:
-    def __init__(self, start: Callable[[], AbstractContextManager[Child]], *, again: bool) -> None:
-        """With `again`, each child that is taken is replaced."""
-        self._start, self._again = start, again
+    def __init__(self, start: Callable[[], AbstractContextManager[Child]], *, lasts: bool) -> None:
+        """Unless a child `lasts` for many jobs, each one that is taken is replaced."""
+        self._start, self._lasts, self._is_open = start, lasts, True
         self._lock = threading.Lock()
         self._ready = [self._started()]
 
@@ -20,11 +20,16 @@ class Standby:
             child, owner = self._ready.pop() if self._ready else self._started()
         with owner:
             with self._lock:
-                if self._again and not self._ready:
+                if self._is_open and not self._lasts and not self._ready:
                     self._ready.append(self._started())
             yield child
+            with self._lock:
+                if self._is_open and child.takes_more:
+                    self._ready.append((child, owner.pop_all()))
 
     def close(self) -> None:
+        """Later jobs get a child of their own."""
+        self._is_open = False
         while self._ready:
             self._ready.pop()[1].close()
 

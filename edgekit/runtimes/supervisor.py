@@ -1,36 +1,40 @@
 """Run one command, and clean up after it as soon as standard input closes.
 
 The caller holds the other end of that pipe, so the command and its folder go even when the
-caller is killed. A byte sent through it closes the command's own standard input, which tells a
-worker that its job is there.
+caller is killed. Each line sent through it goes on to the command: it tells a worker of a job.
 
-Usage: supervisor.py FOLDER COMMAND...; prints the command's exit status.
+Usage: supervisor.py FOLDER COMMAND...; prints the command's exit status. A worker that outlasts
+its job prints the job's status to the same place, which it has as descriptor 3.
 """
 
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import threading
 from contextlib import suppress
+from subprocess import PIPE, Popen
 
 
-def report_status(command: "subprocess.Popen[bytes]") -> None:
+def report_status(command: "Popen[bytes]") -> None:
     with suppress(OSError):
         os.write(1, b"%d\n" % command.wait())
 
 
 def main(folder: str, words: list[str]) -> None:
+    shared = []
     if sys.platform != "win32":
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    command = subprocess.Popen(words, cwd=folder, stdin=subprocess.PIPE, stdout=2)
+        signal.signal(signal.SIGUSR1, lambda *_: None)  # It is meant for what a job left running.
+        shared.append(os.dup2(1, 3))
+    command = Popen(words, bufsize=0, cwd=folder, stdin=PIPE, stdout=2, pass_fds=shared)
+    assert command.stdin is not None
     threading.Thread(target=report_status, args=[command], daemon=True).start()
-    if sys.stdin.buffer.read(1) and command.stdin:
-        command.stdin.close()
-        sys.stdin.buffer.read()
+    for line in sys.stdin.buffer:
+        with suppress(OSError):  # It has ended, and its status says so.
+            command.stdin.write(line)
     if sys.platform != "win32":
         # The command's own children must stop writing before the folder can go.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -37,6 +37,7 @@ class Baseline:
     """The inputs and every numeric tensor, as onnxruntime computes them."""
     seconds: float
     timeout: float
+    desktop: Environment = REFERENCE
 
     def with_changes(self, changed: Tensors) -> Tensors:
         return ChainMap(dict(changed), self.values)
@@ -54,7 +55,9 @@ class Baseline:
         outputs = [name for name in graph.made(nodes) if name in self.values]
         piece = graph.piece(nodes, outputs, self.with_changes(changed))
         if _may_crash(piece, changed):
-            return reference.run_apart(piece.model, piece.inputs, self.timeout).outputs
+            return reference.run_apart(
+                piece.model, piece.inputs, self.timeout, self.desktop
+            ).outputs
         settings = reference.options()
         settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         settings.intra_op_num_threads = _threads(piece)
@@ -86,11 +89,7 @@ def _may_crash(piece: Piece, changed: Tensors) -> bool:
 
 
 def run_all(
-    graph: Graph,
-    nodes: list[int],
-    inputs: Tensors,
-    timeout: float,
-    where: Environment = REFERENCE,
+    graph: Graph, nodes: list[int], inputs: Tensors, timeout: float, where: Environment
 ) -> Outcome:
     """Run `nodes` in a child process and bring back all that they make."""
     piece = graph.for_child(nodes, graph.made(nodes), inputs)
@@ -111,7 +110,8 @@ def baseline(graph: Graph, inputs: Arrays, timeout: float, where: Environment) -
             raise NoReference(targets.Failure("unsupported-op", failure.stage, None, said), inputs)
         shapes = ", ".join(f"{name} {tensor.shape}" for name, tensor in inputs.items())
         raise InputError(f"onnxruntime refuses this model, given {shapes or 'no input'}: {said}")
-    return Baseline(graph, {**inputs, **outcome.outputs}, outcome.facts["run_seconds"], timeout)
+    values = {**inputs, **outcome.outputs}
+    return Baseline(graph, values, outcome.facts["run_seconds"], timeout, where)
 
 
 def is_same(first: NDArray[Any], second: NDArray[Any]) -> bool:

@@ -37,8 +37,8 @@ def locate(
     where = None if runtime is None else environment(runtime, python)
     seconds = _seconds(timeout, where)
     with ExitStack() as stack:
-        where = where and stack.enter_context(standing_by(where, again=True))
-        desktop = stack.enter_context(standing_by(REFERENCE, again=False))
+        where = where and stack.enter_context(standing_by(where))
+        desktop = stack.enter_context(standing_by(REFERENCE))
         from edgekit.diagnose.locate.task import Task, carry_out  # While the children start.
 
         found = carry_out(Task.of(model, inputs, desktop, seconds), where, dumps, folder)

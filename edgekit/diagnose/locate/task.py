@@ -44,9 +44,7 @@ def carry_out(task: Task, where: Environment | None, dumps: Any, folder: Path | 
         try:
             inquiry = _on_runtime(task, where) if where else _on_dumps(task, dumps)
         except NoReference as missing:
-            inquiry = _without_reference(task.graph, missing.inputs, missing.failure, task.seconds)
-        if where and where.standby:
-            where.standby.close()  # Its next child, still starting, would slow the rest down.
+            inquiry = _without_reference(task, missing.inputs, missing.failure)
         inquiry.faults.sort(key=lambda fault: (fault.failure is None, fault.node))
         return _reported(inquiry, folder, where)
 
@@ -100,17 +98,16 @@ def _on_dumps(task: Task, source: Any) -> Inquiry:
         return board.inspect(right(), decoder, graph.inputs.keys() - given.keys())
 
 
-def _without_reference(
-    graph: Graph, inputs: Arrays, failure: targets.Failure, seconds: float
-) -> Inquiry:
+def _without_reference(task: Task, inputs: Arrays, failure: targets.Failure) -> Inquiry:
     """Nothing can be compared. If onnxruntime crashed or hung, say at which node."""
+    graph, seconds = task.graph, task.seconds
     inquiry = Inquiry(Baseline(graph, inputs, 0.0, seconds), "onnxruntime, the reference")
     if failure.kind == "unsupported-op":
         inquiry.doubts.append(f"onnxruntime, the reference, cannot run this: {failure.message}")
         return inquiry
 
     def start_fails(count: int) -> bool:
-        outcome = run_all(graph, graph.used[:count], inputs, seconds)
+        outcome = run_all(graph, graph.used[:count], inputs, seconds, task.desktop)
         return failure.is_like(targets.failure(outcome, ()))
 
     node = graph.used[bisect(len(graph.used), start_fails)]

@@ -8,11 +8,12 @@ from __future__ import annotations
 import json
 import math
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NoReturn
 
 import numpy as np
 
@@ -42,11 +43,26 @@ def stored(path: Path, entries: dict[str, list[Any]]) -> dict[str, Any]:
 
 
 def receive() -> tuple[dict[str, Any], dict[str, Any]]:
-    """The input tensors and the options, once they are there."""
-    sys.stdin.read()
+    """The input tensors and the options of a job, in whose folder the worker then is."""
+    # A fork would lose any other thread.
+    can_copy = "again" in sys.argv and len([*Path("/proc/self/task").iterdir()]) == 1
+    os.chdir(_folder_for_a_copy() if can_copy else input())
     job = json.loads(Path("job.json").read_text())
     files = (stored(Path(path), entries) for path, entries in job["inputs"].items())
     return {name: tensor for file in files for name, tensor in file.items()}, job["options"]
+
+
+def _folder_for_a_copy() -> str:
+    """Returns in a new copy of this process for each job, so the runtime is loaded only once."""
+    for folder in sys.stdin:
+        if not (copy := os.fork()):
+            return folder.strip()
+        status = os.waitstatus_to_exitcode(os.waitpid(copy, 0)[1])
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+        os.killpg(0, signal.SIGUSR1)  # Ends what the job left running.
+        signal.signal(signal.SIGUSR1, signal.SIG_DFL)
+        os.write(3, b"%d and more\n" % status)
+    leave()
 
 
 def tell(**facts: Any) -> None:
@@ -78,7 +94,7 @@ def beside(work: Callable[..., None], *arguments: Any) -> Iterator[None]:
             leave()
 
 
-def leave() -> None:
+def leave() -> NoReturn:
     """End now: a runtime takes a while to free what the system will take back anyway."""
     os._exit(0)
 

@@ -155,6 +155,12 @@ class Graph:
                 raise InputError(f"the weights {name!r} do not fill their shape") from None
         return self._arrays[name]
 
+    def float_weights(self, nodes: list[int]) -> dict[str, NDArray[Any]]:
+        stored = (self.weights[name] for name in self.sources(nodes) if name in self.weights)
+        return {
+            each.name: self.weight(each.name) for each in stored if each.data_type == each.FLOAT
+        }
+
     def piece(
         self,
         nodes: list[int],

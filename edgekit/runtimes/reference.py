@@ -20,10 +20,9 @@ def options() -> Any:
     return settings
 
 
-def session(model: onnx.ModelProto, settings: Any = None) -> Any:
-    return ort.InferenceSession(
-        model.SerializeToString(), settings or options(), providers=["CPUExecutionProvider"]
-    )
+def session(model: onnx.ModelProto | bytes, settings: Any = None) -> Any:
+    content = model if isinstance(model, bytes) else model.SerializeToString()
+    return ort.InferenceSession(content, settings or options(), providers=["CPUExecutionProvider"])
 
 
 def run(model: onnx.ModelProto, inputs: Tensors) -> dict[str, NDArray[Any]]:

@@ -1,6 +1,5 @@
 """What onnxruntime makes of the whole model, and of single nodes on a target's values."""
 
-import os
 import re
 from collections import ChainMap
 from collections.abc import Iterable
@@ -8,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnxruntime as ort
 from numpy.typing import NDArray
 
-from edgekit.diagnose.graph import WEIGHTED, Graph, Piece, subgraphs
+from edgekit.diagnose.graph import Graph, Piece, subgraphs
+from edgekit.diagnose.locate.recompute import recomputed
 from edgekit.report import InputError
 from edgekit.runtimes import reference, targets
 from edgekit.runtimes.child import Outcome, Tensors
@@ -53,27 +52,11 @@ class Baseline:
         """The outputs of `nodes` where `changed` replaces some of their sources; {} on failure."""
         graph = self.graph
         outputs = [name for name in graph.made(nodes) if name in self.values]
-        piece = graph.piece(nodes, outputs, self.with_changes(changed))
-        if _may_crash(piece, changed):
-            return reference.run_apart(
-                piece.model, piece.inputs, self.timeout, self.desktop
-            ).outputs
-        settings = reference.options()
-        settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        settings.intra_op_num_threads = _threads(piece)
-        settings.enable_cpu_mem_arena = False
-        try:
-            results = reference.session(piece.model, settings).run(outputs, piece.inputs)
-        except Exception:  # A target's wrong values need not make sense to the next node.
-            return {}
-        return dict(zip(outputs, results, strict=True))
-
-
-def _threads(piece: Piece) -> int:
-    """Starting threads costs more than a small node does."""
-    is_heavy = any(node.op_type in WEIGHTED for node in piece.model.graph.node)
-    is_large = sum(tensor.size for tensor in piece.inputs.values()) > 5_000_000
-    return min(4, os.cpu_count() or 1) if is_heavy and is_large else 1
+        fed = ChainMap(dict(changed), self.values, graph.float_weights(nodes))
+        piece = graph.piece(nodes, outputs, fed)
+        if not _may_crash(piece, changed):
+            return recomputed(piece, is_random=any(map(graph.is_random, nodes)))
+        return reference.run_apart(piece.model, piece.inputs, self.timeout, self.desktop).outputs
 
 
 def _may_crash(piece: Piece, changed: Tensors) -> bool:

@@ -6,6 +6,7 @@ import sys
 import sysconfig
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 
 from edgekit import progress
@@ -33,7 +34,7 @@ class Environment:
 
     runtime: str
     version: str | None
-    """None where it is left to the child to tell, as in the user's own Python."""
+    """The pinned one. Any other is left to the child to tell."""
     python: str = sys.executable
     variables: Mapping[str, str] = field(default_factory=dict)
     standby: Standby | None = field(default=None, compare=False)
@@ -71,16 +72,15 @@ def environment(spec: str, python: str | os.PathLike[str] | None = None) -> Envi
         return _own_python(runtime, pin, Path(python).expanduser())
     if runtime == "rknn":
         raise MissingRuntime("rknn needs --python: the Python of your rknn-toolkit2 environment")
-    present = installed_version(runtime)
-    if pin and pin != present:
+    if pin and pin != installed_version(runtime):
         folder = cached(DISTRIBUTIONS[runtime], pin)
         return Environment(runtime, pin, variables={"PYTHONPATH": str(folder)})
-    if present is None:
+    if not find_spec(DISTRIBUTIONS[runtime]):  # By module, so that onnxruntime-gpu counts too.
         raise MissingRuntime(
             f"{DISTRIBUTIONS[runtime]} is not installed. It may have no wheel for "
             f"{_platform()}; `pip install {DISTRIBUTIONS[runtime]}` will tell"
         )
-    return Environment(runtime, present)
+    return Environment(runtime, pin)
 
 
 def _own_python(runtime: str, pin: str | None, python: Path) -> Environment:

@@ -68,6 +68,11 @@ def test_a_bad_spec_lists_the_choices(spec):
 
 
 def test_a_missing_runtime_is_named(monkeypatch):
-    monkeypatch.setattr(environments, "installed_version", lambda _: None)
+    monkeypatch.setattr(environments, "find_spec", lambda _: None)
     with pytest.raises(MissingRuntime, match="MNN is not installed"):
         environment("mnn")
+
+
+def test_a_runtime_from_a_distribution_of_another_name_is_found(monkeypatch):
+    monkeypatch.setattr(environments, "installed_version", lambda _: None)
+    assert environment("onnxruntime").variables == {}

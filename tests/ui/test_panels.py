@@ -64,7 +64,7 @@ def test_an_impossible_setting_gets_a_sentence_and_hides_the_old_picture():
 
 
 def test_without_ncnn_the_panel_says_so_and_still_shows_the_table(monkeypatch):
-    monkeypatch.setattr(environments, "installed_version", lambda _: None)
+    monkeypatch.setattr(environments, "find_spec", lambda _: None)
     table, warp = gridsample.panel().views
     assert "176,000" in table.caption.value
     assert "ncnn is not installed" in warp.caption.value

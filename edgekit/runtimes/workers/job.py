@@ -1,6 +1,6 @@
 """The exchange between `child.py` and a worker, through files in the worker's folder.
 
-Workers may run in the user's own Python, so they import only NumPy, the runtime and this file.
+Workers may run in the user's own Python, so they import only NumPy, the runtime and this folder.
 """
 
 from __future__ import annotations

@@ -6,25 +6,26 @@
 from __future__ import annotations
 
 import ctypes
-import platform
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import _tools
+import heap
 import job
 import MNN
 import numpy as np
 
+_LEAST_COPIES = 4.5  # Of the weights, that the converter holds at its peak.
+
 
 def convert() -> None:
     job.tell(version=MNN.version(), stage="convert")
-    # The return value is True whatever happens.
-    _tools.mnnconvert(["mnn", "-f", "ONNX", "--modelFile", "model.onnx", "--MNNModel", "model.mnn"])
+    words = ["mnn", "-f", "ONNX", "--modelFile", "model.onnx", "--MNNModel", "model.mnn"]
+    with heap.made_ready(_LEAST_COPIES * Path("model.onnx").stat().st_size):
+        _tools.mnnconvert(words)  # It returns True whatever happens.
     if not Path("model.mnn").exists():
         raise SystemExit("MNN's converter wrote no model")
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)  # It leaves five times the model's size in free memory.
 
 
 def narrowed(tensor: Any) -> Any:

@@ -18,6 +18,7 @@ with heap.made_ready(float(sys.argv[1])):
     for thread in set(threading.enumerate()) - {threading.current_thread()}:
         thread.join()
     inside = resident()
+heap.hand_back()
 assert all(block == bytes([7]) * 100_000 for block in written)
 print([inside - before, resident() - before])
 """

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_IS_GLIBC = platform.libc_ver()[0] == "glibc"
 # Within what `launch.py` has glibc serve from its heap, and keep there once it is freed.
 _BLOCK, _MOST_BYTES = 2**24, 1_000_000_000
 _MADV_POPULATE_WRITE = 23  # It changes no byte, so the heap can be in use meanwhile.
@@ -16,8 +17,8 @@ _MADV_POPULATE_WRITE = 23  # It changes no byte, so the heap can be in use meanw
 
 @contextmanager
 def made_ready(size: float) -> Iterator[None]:
-    """On glibc, page in `size` bytes of heap during the block, and return what is free after it."""
-    if platform.libc_ver()[0] != "glibc":
+    """On glibc, page in `size` bytes of heap during the block."""
+    if not _IS_GLIBC:
         yield
         return
     libc = ctypes.CDLL(None)
@@ -32,4 +33,9 @@ def made_ready(size: float) -> Iterator[None]:
     (paging := threading.Thread(target=libc.madvise, args=span)).start()
     yield
     paging.join()
-    libc.malloc_trim(0)
+
+
+def hand_back() -> None:
+    """Return the heap's free memory to the system, so that a fork need not copy it."""
+    if _IS_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)

@@ -36,6 +36,7 @@ def narrowed(tensor: Any) -> Any:
 def run_session(inputs: dict[str, Any], options: dict[str, Any]) -> None:
     interpreter = MNN.Interpreter("model.mnn")
     Path("model.mnn").unlink()  # It is in memory now, and need not be there twice.
+    heap.hand_back()
     inner = options.get("inner")
     with job.beside(look_inside, interpreter, inputs, inner) if inner else nullcontext():
         run_plainly(interpreter, inputs, options)

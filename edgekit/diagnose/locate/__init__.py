@@ -7,10 +7,11 @@ of it, in onnxruntime. The target's tensors come from one of two places:
   `confirm` reproduce each wrong one;
 - files: `board` has `decode` undo their storage.
 
-Either way, `layers` recomputes each tensor from the target's own inputs and measures the `gap`.
-`rounding` judges that for float32; `noise` and `residual` do for lower precisions; both allow for
-`steps`. `faults` picks the node to blame, or `drift` says where the error comes from if there is
-none. `result` makes the report, and `repro` writes the reproduction.
+Either way, `layers` has `recompute` make each tensor from the target's own inputs, some `ahead` of
+time, and measures the `gap`. `rounding` judges that for float32; `noise` and `residual` do for
+lower precisions; both allow for `steps`. `faults` picks the node to blame, or `drift` says where
+the error comes from if there is none. `result` makes the report, and `repro` writes the
+reproduction.
 """
 
 from edgekit.diagnose.locate.entry import locate

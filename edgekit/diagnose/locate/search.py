@@ -9,6 +9,7 @@ import math
 
 from edgekit import progress
 from edgekit.diagnose.locate import drift, noise, rounding
+from edgekit.diagnose.locate.ahead import evaluating_ahead
 from edgekit.diagnose.locate.baseline import Arrays, Baseline
 from edgekit.diagnose.locate.confirm import Confirmer, apart
 from edgekit.diagnose.locate.faults import Fault, is_misled, value_faults
@@ -80,7 +81,10 @@ class Search:
         """Record the wrong nodes. Returns those to cut out, if others may hide behind them."""
         inquiry, piece = self.inquiry, plain.piece
         shown = plain.outputs | marked
-        walk = Walk(self.baseline, shown, lambda name, _: shown[name]).run(piece.nodes)
+        with evaluating_ahead(self.baseline, piece.nodes, shown) as evaluate:
+            walk = Walk(self.baseline, shown, lambda name, _: shown[name]).run(
+                piece.nodes, evaluate
+            )
         inquiry.walks.append(walk)
         faults = self._confirmed(walk, plain)
         error = apart(walk, plain.outputs, self.baseline.values)

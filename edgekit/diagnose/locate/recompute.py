@@ -13,16 +13,17 @@ from numpy.typing import NDArray
 from edgekit.diagnose.graph import WEIGHTED, Piece
 from edgekit.runtimes import reference
 
-_MOST_SHARED_BYTES = 2**14
+_MOST_SHARED = 2**16  # Above this, the work outweighs starting a session.
 
 
 def recomputed(piece: Piece, *, is_random: bool) -> dict[str, NDArray[Any]]:
     """The outputs of a piece without subgraphs, whose names are lost; {} if it is refused."""
-    model, threads = piece.model, _threads(piece)
+    model, size = piece.model, sum(tensor.size for tensor in piece.inputs.values())
     alias = _renamed(model.graph)
     feeds = {alias[name]: tensor for name, tensor in piece.inputs.items()}
-    # A kept session would keep its threads, its weights and its place among the random numbers.
-    is_shared = threads == 1 and not is_random and model.ByteSize() < _MOST_SHARED_BYTES
+    # A kept session costs memory, and keeps its place among the random numbers.
+    is_shared = size + model.ByteSize() < _MOST_SHARED and not is_random
+    threads = _threads(model.graph, size)
     try:
         session = (_shared if is_shared else _session)(model.SerializeToString(), threads)
         results = session.run(None, feeds)
@@ -44,11 +45,10 @@ def _renamed(graph: onnx.GraphProto) -> dict[str, str]:
     return alias
 
 
-def _threads(piece: Piece) -> int:
+def _threads(graph: onnx.GraphProto, size: int) -> int:
     """Starting threads costs more than a small node does."""
-    is_heavy = any(node.op_type in WEIGHTED for node in piece.model.graph.node)
-    is_large = sum(tensor.size for tensor in piece.inputs.values()) > 5_000_000
-    return min(4, os.cpu_count() or 1) if is_heavy and is_large else 1
+    is_heavy = any(node.op_type in WEIGHTED for node in graph.node)
+    return min(4, os.cpu_count() or 1) if is_heavy and size > 5_000_000 else 1
 
 
 def _session(model: bytes, threads: int) -> Any:

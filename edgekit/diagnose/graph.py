@@ -133,6 +133,10 @@ class Graph:
             )
         return node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
 
+    def are_alike(self, first: int, second: int) -> bool:
+        one, other = self.nodes[first], self.nodes[second]
+        return (one.op_type, one.attribute) == (other.op_type, other.attribute)
+
     def live(self, nodes: list[int]) -> list[int]:
         """Those of `nodes` that depend on the values of the model's inputs."""
         return [index for index in nodes if not self.static.issuperset(self.writes[index])]

@@ -1,10 +1,19 @@
 """Get a runtime to show its inner tensors: by name if it can, or by marking them as outputs."""
 
+import math
+
+from edgekit import progress
+from edgekit.diagnose.graph import Piece
 from edgekit.diagnose.locate.baseline import Arrays, Baseline
-from edgekit.diagnose.locate.gap import peak
+from edgekit.diagnose.locate.cutting import companies
+from edgekit.diagnose.locate.faults import Fault
+from edgekit.diagnose.locate.gap import gap, peak
+from edgekit.diagnose.locate.rounding import TOLERANCE
 from edgekit.diagnose.locate.trials import Bench, Trial
 
 QUANTISING = ("QuantizeLinear", "DynamicQuantizeLinear")
+MOVED = 1e-4
+"""A relative change in a float32 output that a change of fusion alone does not make."""
 _MOST_RUNS = 15
 
 
@@ -23,7 +32,8 @@ def inner_tensors(bench: Bench, plain: Trial) -> Arrays:
 def marked_tensors(bench: Bench, nodes: list[int], outputs: list[str]) -> Arrays:
     """As many tensors as the runtime will show. Where marking breaks the run, fewer are marked."""
     made, runtime = bench.baseline.graph.made(nodes), bench.where.runtime
-    marks = [n for n in made if n not in outputs and _is_markable(bench.baseline, n, runtime)]
+    inner = (name for name in made if name not in outputs and name not in bench.unmarked)
+    marks = [name for name in inner if _is_markable(bench.baseline, name, runtime)]
     waiting, shown = [marks] if marks else [], Arrays()
     for _ in range(_MOST_RUNS):
         if not waiting:
@@ -35,6 +45,29 @@ def marked_tensors(bench: Bench, nodes: list[int], outputs: list[str]) -> Arrays
         elif len(marks) > 1 and trial.failure.kind != "hang":
             waiting += [marks[: len(marks) // 2], marks[len(marks) // 2 :]]
     return shown
+
+
+def spoilt_by_marks(bench: Bench, nodes: list[int], faults: list[Fault]) -> set[str]:
+    """The inner tensors of each pattern that is right as a whole, and wrong once it is marked."""
+    graph, spoilt = bench.baseline.graph, set[str]()
+    for fault in progress.track(faults, "Trying each without marks"):
+        if fault.tensor in spoilt:
+            continue
+        others = [each.node for each in faults if not graph.are_alike(each.node, fault.node)]
+        for piece in companies(bench, fault.node, nodes, others):
+            inner = set(graph.made(piece.nodes)) - set(piece.outputs)
+            if fault.tensor in inner and (error := _error(bench, piece, [])) < TOLERANCE:
+                if _error(bench, piece, [fault.tensor]) > max(10 * error, MOVED):
+                    spoilt |= inner
+                break
+    return spoilt
+
+
+def _error(bench: Bench, piece: Piece, marks: list[str]) -> float:
+    trial, right = bench.run(bench.piece(piece.nodes, piece.outputs + marks)), bench.baseline.values
+    shown = (name for name in piece.outputs if name in trial.outputs)
+    errors = (gap(right[name], trial.outputs[name]).relative for name in shown)
+    return math.inf if trial.failure else max(errors, default=0.0)
 
 
 def _is_markable(baseline: Baseline, name: str, runtime: str) -> bool:

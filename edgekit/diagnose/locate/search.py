@@ -12,18 +12,19 @@ from edgekit.diagnose.locate import drift, noise, rounding
 from edgekit.diagnose.locate.ahead import evaluating_ahead
 from edgekit.diagnose.locate.baseline import Arrays, Baseline
 from edgekit.diagnose.locate.confirm import Confirmer, apart
+from edgekit.diagnose.locate.cutting import without
 from edgekit.diagnose.locate.faults import Fault, is_misled, value_faults
-from edgekit.diagnose.locate.layers import Walk
-from edgekit.diagnose.locate.marking import QUANTISING, inner_tensors
+from edgekit.diagnose.locate.layers import Layer, Walk
+from edgekit.diagnose.locate.marking import MOVED, QUANTISING, inner_tensors, spoilt_by_marks
 from edgekit.diagnose.locate.result import Inquiry
-from edgekit.diagnose.locate.stoppers import first_causes, stoppers, without
+from edgekit.diagnose.locate.stoppers import first_causes, stoppers
 from edgekit.diagnose.locate.trials import Bench, Trial
 from edgekit.report import Finding
 
 MOST_ROUNDS = 12
 _MOST_CONFIRMED = 20
 # Relative differences at the output: between the two runs, and from the reference.
-_MOVED, _MOVED_IN_INT8 = 1e-4, 0.3
+_MOVED_IN_INT8 = 0.3
 _DRIFT, _DRIFT_IF_SUSPICIOUS, _DRIFT_IN_INT8 = 0.1, 0.01, 0.5
 
 
@@ -58,14 +59,28 @@ class Search:
             self.inquiry.notes.append(
                 f"The search stopped after {MOST_ROUNDS} rounds; more faults may remain."
             )
+            self._judge_the_start(plain)
         self.inquiry.faults = first_causes(self.bench, self.inquiry.faults)
         return self.inquiry
+
+    def _judge_the_start(self, plain: Trial) -> None:
+        """As much as runs of a model that cannot be searched to its end."""
+        if plain.failure:
+            stop, _ = self.bench.first(plain, lambda trial: bool(trial.failure))
+            rest = [index for index in plain.piece.nodes if index >= stop]
+            piece = self.bench.closed(without(self.bench, plain.piece.nodes, rest))
+            if not piece.outputs:
+                return
+            plain = self.bench.run(piece, inner=self.graph.made(piece.nodes))
+        if not plain.failure:
+            self._wrong_nodes(plain, inner_tensors(self.bench, plain))
 
     def _stoppers(self, plain: Trial) -> list[int]:
         failure, inquiry = plain.failure, self.inquiry
         assert failure is not None
         if failure.kind == "adapter":
             inquiry.doubts.append(f"Its Python binding cannot run this model: {failure.message}")
+            self._judge_the_start(plain)
         elif failure.kind == "version-skew":
             summary = f"{inquiry.target} does not read this version of ONNX, whatever the nodes."
             fix = "Export the model with an older opset and IR version, or use a newer runtime."
@@ -80,16 +95,21 @@ class Search:
     def _wrong_nodes(self, plain: Trial, marked: Arrays) -> list[int]:
         """Record the wrong nodes. Returns those to cut out, if others may hide behind them."""
         inquiry, piece = self.inquiry, plain.piece
-        shown = plain.outputs | marked
-        with evaluating_ahead(self.baseline, piece.nodes, shown) as evaluate:
-            walk = Walk(self.baseline, shown, lambda name, _: shown[name]).run(
-                piece.nodes, evaluate
-            )
+        while True:
+            shown = plain.outputs | marked
+            walk = self._walk(piece.nodes, shown)
+            wrong, moved = self._wrong_layers(walk), apart(walk, plain.outputs, shown)
+            is_moved = moved > (_MOVED_IN_INT8 if self._is_rough else MOVED)
+            suspected = value_faults(walk, wrong) if is_moved and not plain.inner else []
+            if (
+                spoilt := spoilt_by_marks(self.bench, piece.nodes, suspected)
+            ) <= self.bench.unmarked:
+                break
+            self.bench.unmarked |= spoilt
+            marked = inner_tensors(self.bench, plain)
         inquiry.walks.append(walk)
-        faults = self._confirmed(walk, plain)
+        faults = self._confirmed(walk, wrong, plain)
         error = apart(walk, plain.outputs, self.baseline.values)
-        moved = apart(walk, plain.outputs, shown)
-        is_moved = moved > (_MOVED_IN_INT8 if self._is_rough else _MOVED)
         if is_moved and error < min(moved / 10, rounding.TOLERANCE):
             self._dismiss(faults, "the unmodified model is right")
             return []
@@ -111,14 +131,19 @@ class Search:
         """The relative error that rounding alone can add up to."""
         return _DRIFT_IN_INT8 if self._is_rough else _DRIFT_IF_SUSPICIOUS if suspicious else _DRIFT
 
-    def _confirmed(self, walk: Walk, plain: Trial) -> list[Fault]:
-        if self._is_rough:
-            judgement = noise.judge(walk)
-            wrong = judgement.wrong
-            if self._written_in == "float32":
-                self.inquiry.precision = judgement.precision
-        else:
-            wrong = rounding.wrong_layers(walk)
+    def _walk(self, nodes: list[int], shown: Arrays) -> Walk:
+        with evaluating_ahead(self.baseline, nodes, shown) as evaluate:
+            return Walk(self.baseline, shown, lambda name, _: shown[name]).run(nodes, evaluate)
+
+    def _wrong_layers(self, walk: Walk) -> list[Layer]:
+        if not self._is_rough:
+            return rounding.wrong_layers(walk)
+        judgement = noise.judge(walk)
+        if self._written_in == "float32":
+            self.inquiry.precision = judgement.precision
+        return judgement.wrong
+
+    def _confirmed(self, walk: Walk, wrong: list[Layer], plain: Trial) -> list[Fault]:
         names = {layer.tensor for layer in wrong}
         misled = [layer for layer in wrong if is_misled(walk, layer, names)]
         # Where the next layer is off too, less so, the fault may have been fused into it.

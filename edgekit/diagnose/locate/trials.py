@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from edgekit import progress
@@ -37,6 +37,8 @@ class Bench:
     where: Environment
     timeout: float
     unmodified: Trial | None = None
+    unmarked: set[str] = field(default_factory=set)
+    """Tensors that the converter gets right only while they are not outputs."""
 
     def piece(self, nodes: list[int], outputs: list[str], changed: Tensors | None = None) -> Piece:
         values = self.baseline.with_changes(changed or {})
@@ -83,11 +85,13 @@ class Bench:
         outside = {name for name in graph.sources(nodes) if name in self.baseline.values}
         return self.piece(graph.cone(outputs, outside), outputs)
 
-    def first(self, failing: Trial, fails: Callable[[Trial], bool]) -> tuple[int, Trial]:
+    def first(
+        self, failing: Trial, fails: Callable[[Trial], bool], after: int = -1
+    ) -> tuple[int, Trial]:
         """The node with which the start of a failing model begins to fail, and that run."""
         graph = self.baseline.graph
         nodes = failing.piece.nodes
-        live = graph.live(nodes) or nodes[-1:]
+        live = [index for index in graph.live(nodes) if index > after] or nodes[-1:]
 
         def start_fails(count: int) -> bool:
             nonlocal failing

@@ -3,6 +3,7 @@
 import numpy as np
 
 from edgekit import locate
+from edgekit.diagnose.locate import search
 from tests.diagnose.locate.networks import parsed
 from tests.diagnose.locate.test_runtimes import blamed
 
@@ -52,3 +53,31 @@ def test_a_node_is_still_checked_when_only_its_shape_is_read_by_what_is_left():
     report = locate(parsed(text), "mnn")
     assert blamed(report) == [("unsupported-op", "node_m")]
     assert "node_t" not in report.facts["unchecked"]
+
+
+def test_the_search_goes_on_past_tensors_of_more_axes_than_ncnn_has():
+    text = """g (float[1, 4, 4, 6] x) => (float[] y) {
+        r = Relu(x)  split = Reshape(r, six)  moved = Transpose<perm=[0, 3, 5, 1, 2, 4]>(split)
+        joined = Reshape(moved, four)  y = Tanh(joined) }"""
+    shapes = {"six": np.array([1, 4, 2, 2, 3, 2]), "four": np.array([1, 4, 4, 6])}
+    report = locate(parsed(text, **shapes), "ncnn")
+    assert blamed(report) == [("unsupported-op", "node_split")]
+    assert report.facts["unchecked"] == ["node_moved", "node_joined"]
+
+
+def test_the_start_of_a_model_is_judged_when_the_rounds_run_out(monkeypatch):
+    monkeypatch.setattr(search, "MOST_ROUNDS", 1)
+    text = """g (float[1, 3, 8, 8] x) => (float[] y) {
+        p = Pad<pads=[0, 0, 1, 1, 0, 0, 1, 1], value=0.5>(x)  a = Hardmax(p)
+        b = Tanh(a)  c = LpPool<kernel_shape=[2, 2]>(b)  y = Exp(c) }"""
+    report = locate(parsed(text, 10), "mnn")
+    assert blamed(report) == [("unsupported-op", "node_a"), ("wrong-node", "node_p")]
+    assert report.facts["unchecked"] == ["node_c", "node_y"]
+
+
+def test_the_start_of_a_model_is_judged_when_the_binding_cannot_give_its_output():
+    text = """g (float[1, 3, 8, 8] x) => (int8[] y) {
+        p = Pad<pads=[0, 0, 1, 1, 0, 0, 1, 1], value=0.5>(x)  y = QuantizeLinear(p, step, zero) }"""
+    report = locate(parsed(text, 10, step=np.float32(0.1), zero=np.int8(0)), "mnn")
+    assert blamed(report) == [("wrong-node", "node_p")]
+    assert "binding" in report.notes[0]

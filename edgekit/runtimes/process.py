@@ -117,8 +117,13 @@ def _status(supervisor: "subprocess.Popen[bytes]", deadline: float) -> tuple[int
     lines: list[bytes] = []
     pipe = supervisor.stdout
     assert pipe is not None
+
+    def read() -> None:
+        with suppress(ValueError):  # The run was cancelled, and the pipe closed meanwhile.
+            lines.append(pipe.readline())
+
     # A thread, because Windows cannot wait on a pipe with a timeout.
-    reader = threading.Thread(target=lambda: lines.append(pipe.readline()), daemon=True)
+    reader = threading.Thread(target=read, daemon=True)
     reader.start()
     while not lines and supervisor.poll() is None and time.monotonic() < deadline:
         progress.pulse()

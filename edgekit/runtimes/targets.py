@@ -20,9 +20,10 @@ _REFUSED = re.compile(
     r"(?:^layer (?=\S+ not exists)|^ignore |ONNX::)(?!pnnx\.)([\w.:]+)", re.MULTILINE
 )
 _TOO_NEW = re.compile(r"Unsupported model IR|under development|Unsupport onnx opset")
-# Terminal colours, and the source line and C++ signature in onnxruntime's messages.
+# Terminal colours, MNN's time stamp, and the source line and C++ signature of onnxruntime.
 _CLUTTER = re.compile(
-    r"\x1b\[[\d;]*m|(?:/project)?/onnxruntime\S+:\d+ .{0,2000}?\) (?:const )?(?=[A-Z])"
+    r"\x1b\[[\d;]*m|\[[\d:]{8}\] :\d+: |"
+    r"(?:/project)?/onnxruntime\S+:\d+ .{0,2000}?\) (?:const )?(?=[A-Z])"
 )
 
 

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 
 import psutil
@@ -94,6 +95,21 @@ def test_cancelling_stops_the_child(tmp_path, temporary):
     with pytest.raises(progress.Cancelled), progress.listening(cancel_once_started):
         run(FAMILY, tmp_path / "pids")
     assert_nothing_left(tmp_path / "pids", temporary)
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_run_that_is_cancelled_at_once_prints_no_traceback(monkeypatch):
+    def cancel(_):
+        raise progress.Cancelled
+
+    late = []
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: late.append(thread))
+    with pytest.raises(progress.Cancelled), progress.listening(cancel):
+        run("pass")
+    monkeypatch.undo()
+    (reader,) = late
+    reader.start()
+    reader.join()
 
 
 @pytest.mark.parametrize("victim", [0, 1], ids=["supervisor", "command"])

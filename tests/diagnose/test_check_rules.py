@@ -45,6 +45,8 @@ WEIGHTS = {
     "six_axes": [1, 3, 4, 2, 5, 2],
     "four_axes": [1, 12, 4, 5],
     "scale": RANDOM.uniform(1, 2, 10),
+    "gains": RANDOM.uniform(1, 2, 3),
+    "square": 2.0,
     "place": [[0, 1, 0, 0]],
     **{
         f"{kind}_{part}": 0.3 * RANDOM.standard_normal((1, 4 * gates, width))
@@ -87,6 +89,11 @@ def folded(order):
     return Net(f"a = Reshape(x, six_axes) b = Transpose<perm={order}>(a) y = Reshape(b, four_axes)")
 
 
+def layer_norm(axis):
+    spread = f"p = Pow(d, square) v = ReduceMean(p, {axis}) e = Add(v, step) s = Sqrt(e)"
+    return Net(f"m = ReduceMean(x, {axis}) d = Sub(x, m) {spread} y = Div(d, s)", 18)
+
+
 def lookup(*indices):
     return Net("y = Gather(table, x)", takes="int64[1,3] x", inputs={"x": np.array([indices])})
 
@@ -116,7 +123,26 @@ REFLECT = 'padding_mode="reflection"'
 ANTIALIAS = resize("linear", "half", 18, more=", antialias=1"), resize("linear", "half", 18)
 AVERAGE = "y = AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1, count_include_pad=1>(x)"
 TORCH_GRU = recurrent("GRU", more=", linear_before_reset=1")
+INSTANCES = "InstanceNormalization<epsilon=0.00001>"
 CASES = {
+    "mnn norm": ("wrong-node", Net("y = ReduceL2(x, last)", 18), Net("y = ReduceL2<axes=[3]>(x)")),
+    "ncnn one axis": ("wrong-node", Net("y = ReduceSum(x, last)"), Net("y = ReduceSum(x, sides)")),
+    "ncnn channel norm": ("wrong-node", layer_norm("one"), layer_norm("last")),
+    "ncnn maximum": (
+        "unsupported-op",
+        Net("y = ReduceMax(x, last)", 18),
+        Net("y = ReduceMax<axes=[3]>(x)"),
+    ),
+    "ncnn minimum": (
+        "unsupported-op",
+        Net("y = ReduceMin<axes=[2,3]>(x)"),
+        Net("a = ReduceMin<axes=[2]>(x) y = ReduceMin<axes=[3]>(a)"),
+    ),
+    "ncnn instances": (
+        "unsupported-op",
+        Net(f"y = {INSTANCES}(x, gains, gains)", takes="float[1,3,80] x"),
+        Net(f"y = {INSTANCES}(x, gains, gains)"),
+    ),
     "mnn gru": ("null-output", TORCH_GRU, recurrent("GRU", steps=1)),
     "mnn lstm": ("null-output", recurrent("LSTM", steps=1), recurrent("RNN")),
     "ncnn gru": ("unsupported-op", recurrent("GRU"), TORCH_GRU),
@@ -255,7 +281,8 @@ def test_near_miss_is_clean_and_runs_right(name):
 
 def test_every_rule_has_a_case():
     spare_cases = {"mnn slice by value", "mnn lower pool", "mnn int64", "mnn table", "ncnn table"}
-    assert len(CASES.keys() - spare_cases - {"mnn lstm", "mnn int8 table"}) == len(RULES)
+    spare_cases |= {"mnn lstm", "mnn int8 table", "ncnn channel norm"}
+    assert len(CASES.keys() - spare_cases) == len(RULES)
 
 
 @pytest.mark.parametrize(

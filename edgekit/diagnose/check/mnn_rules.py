@@ -1,8 +1,11 @@
 """Uses of single operators that MNN gets wrong. Each was seen in a run of it."""
 
+import math
+
 import onnx
 
 from edgekit.diagnose.check.rules import (
+    AXES_AS_ATTRIBUTE,
     BLUR,
     EXPLICIT_SOFTMAX,
     NO_REFLECTION,
@@ -53,11 +56,8 @@ def _crops(use: Use) -> bool:
     return bool(min(pads) < 0 and (use.version != "3.2.0" or max(pads) > 0))
 
 
-def _follows_lookup(use: Use) -> bool:
-    """As onnxruntime's dynamic quantiser leaves an embedding."""
-    graph, source = use.probe.graph, use.input(0)
-    made_by = graph.nodes[graph.producer[source]].op_type if source in graph.producer else ""
-    return made_by == "Gather" and use.varies(0)
+def _reduces_some_axes(use: Use) -> bool:
+    return bool(use.input(1)) and math.prod(use.output_shape) > 1
 
 
 RULES = [
@@ -151,9 +151,15 @@ RULES = [
         "reflects coordinates beyond -1..1, which MNN gets wrong", NO_REFLECTION,
     ),
     Rule(
-        "mnn", "DequantizeLinear", "wrong-node", _follows_lookup,
+        "mnn", "DequantizeLinear", "wrong-node",
+        lambda use: use.follows("Gather") and use.varies(0),
         "takes the codes that a Gather has looked up, and MNN gets them wrong",
         'Leave the table in float, as quantize_dynamic(op_types_to_quantize=["MatMul"]) does.',
+    ),
+    Rule(
+        "mnn", "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare", "wrong-node",
+        _reduces_some_axes, "takes its axes as an input, which MNN ignores: it reduces every axis",
+        AXES_AS_ATTRIBUTE, is_everyday=True,
     ),
     Rule("mnn", "Resize", "wrong-node", antialiases, "antialiases, which MNN ignores", BLUR),
     Rule(

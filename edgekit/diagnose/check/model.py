@@ -39,7 +39,8 @@ def measure(graph: Graph, inputs: Any) -> Probe:
     shaped = [
         node
         for node in nodes
-        if node.op_type in NEED_SHAPES or any(each.s == b"SAME_LOWER" for each in node.attribute)
+        if node.op_type.startswith(NEED_SHAPES)
+        or any(each.s == b"SAME_LOWER" for each in node.attribute)
     ]
     names = {name for node in shaped for name in (*node.input[:2], *node.output[:1]) if name}
     return probe(graph, tensors, sorted(names))

@@ -3,6 +3,7 @@
 import math
 
 from edgekit.diagnose.check.rules import (
+    AXES_AS_ATTRIBUTE,
     BLUR,
     EXPLICIT_SOFTMAX,
     NO_REFLECTION,
@@ -31,6 +32,19 @@ def _counts_the_overhang(use: Use) -> bool:
     pads, strides = use.attribute("pads", [0, 0] * len(kernel)), use.attribute("strides", [])
     axes = zip(use.shape()[2:], pads, pads[len(kernel) :], kernel, strides, strict=False)
     return any((size + a + b - taps) % max(step, 1) for size, a, b, taps, step in axes)
+
+
+def _reduces_one_given_axis(use: Use) -> bool:
+    """pnnx does know the two means of a layer norm over the last axis."""
+    is_norm = use.precedes("Sub", "Pow", "ReduceMean") or use.follows("Pow", "Sub")
+    is_last = use.output_shape[:-1] == use.shape()[:-1]
+    is_fused = use.node.op_type == "ReduceMean" and is_norm and is_last
+    return use.varies(0) and use.shape(1) == (1,) and use.growth < 1 and not is_fused
+
+
+def _normalises_sequences(use: Use) -> bool:
+    """Between two Reshapes it is a group norm."""
+    return len(use.shape()) == 3 and not (use.follows("Reshape") and use.precedes("Reshape"))
 
 
 RULES = [
@@ -102,5 +116,29 @@ RULES = [
         "resets before its linear step, and pnnx converts only PyTorch's form",
         "Train and export it with linear_before_reset=1 (in Keras, reset_after=True).",
         is_everyday=True,
+    ),
+    Rule(
+        "ncnn", "ReduceL1 ReduceL2 ReduceLogSumExp ReduceMean ReduceSum", "wrong-node",
+        _reduces_one_given_axis,
+        "takes a single axis as an input, which pnnx drops: the layer then reduces nothing",
+        "Convert from TorchScript, or export at opset 17 or lower (12 for a ReduceSum).",
+        is_everyday=True,
+    ),
+    Rule(
+        "ncnn", "ReduceLogSum ReduceMax ReduceMin ReduceSumSquare", "unsupported-op",
+        lambda use: use.varies(0) and use.input(1),
+        "takes its axes as an input, which pnnx does not convert", AXES_AS_ATTRIBUTE,
+        is_everyday=True,
+    ),
+    Rule(
+        "ncnn", "ReduceMax ReduceMin", "unsupported-op",
+        lambda use: use.varies(0) and len(use.attribute("axes", [])) > 1,
+        "spans several axes, which pnnx does not convert", "Reduce one axis at a time.",
+        is_everyday=True,
+    ),
+    Rule(
+        "ncnn", "InstanceNormalization", "unsupported-op", _normalises_sequences,
+        "has three axes, and pnnx converts only four or five",
+        "Add an axis of size 1 before it, and remove that afterwards.", is_everyday=True,
     ),
 ]  # fmt: skip

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import onnx
@@ -11,9 +11,14 @@ from edgekit.diagnose.check.probe import Probe
 from edgekit.report import Certainty
 
 SEEN_ON = {"mnn": ["MNN 3.6.1"], "ncnn": ["ncnn 1.0.20261020 with pnnx 20261020"]}
-NEED_SHAPES = ("GridSample", "Softmax", "LogSoftmax", "Resize", "Upsample", "AveragePool", "GRU")
+NEED_SHAPES = (
+    "AveragePool", "GRU", "GridSample", "InstanceNormalization", "LogSoftmax", "Reduce", "Resize",
+    "Softmax", "Upsample",
+)  # fmt: skip
+"""How the names of the operators whose rules read shapes begin."""
 EXPLICIT_SOFTMAX = "Export at opset 13 or later, with the axis stated."
 NO_REFLECTION = "Use border padding, or reflect the grid before sampling."
+AXES_AS_ATTRIBUTE = "Export at opset 17 or lower, where the axes are an attribute."
 BLUR = "Blur or pool first, then resize without antialiasing."
 
 # The inputs whose values, not shapes, decide the shape of an operator's output.
@@ -50,14 +55,36 @@ class Use:
         return self.probe.shapes.get(self.input(position), ())
 
     @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.probe.shapes.get(self.node.output[0], ())
+
+    @property
     def growth(self) -> float:
         """Output values for each input value; NaN if that is not known."""
-        before, after = self.shape(), self.probe.shapes.get(self.node.output[0])
+        before, after = self.shape(), self.output_shape
         return math.prod(after) / max(math.prod(before), 1) if before and after else math.nan
 
     def varies(self, position: int) -> bool:
         name = self.input(position)
         return bool(name) and not self.nested and name not in self.probe.graph.static
+
+    def follows(self, *op_types: str) -> bool:
+        """Whether its first input comes through these operators, the nearest first."""
+        graph, name = self.probe.graph, self.input(0)
+        for op_type in op_types:
+            if name not in graph.producer or graph.nodes[graph.producer[name]].op_type != op_type:
+                return False
+            name = replace(self, node=graph.nodes[graph.producer[name]]).input(0)
+        return True
+
+    def precedes(self, *op_types: str) -> bool:
+        """Whether its first output goes through these operators, the nearest first."""
+        graph = self.probe.graph
+        readers = (graph.nodes[index] for index in graph.consumers.get(self.node.output[0], []))
+        return not op_types or any(
+            node.op_type == op_types[0] and replace(self, node=node).precedes(*op_types[1:])
+            for node in readers
+        )
 
     def range(self, position: int) -> tuple[float, float]:
         return self.probe.ranges.get(self.input(position), (0, 0))

@@ -11,7 +11,7 @@ from edgekit.diagnose.locate.layers import Walk
 from edgekit.diagnose.locate.trials import Bench, Trial
 from edgekit.runtimes.child import Tensors
 
-_MOST_TRIED_ALONE = 4
+_MOST_TRIED_ALONE, _MOST_CONSTANTS = 4, 16
 
 
 def apart(walk: Walk, outputs: Arrays, others: Tensors) -> float:
@@ -38,6 +38,8 @@ class Confirmer:
         windows = self.bench.windows([fault.tensor], self.allowed | set(fault.nodes), changed)
         for piece in chain(alone, windows):
             if found := self._fault_in(self.bench.run(piece), least):
+                if constant := self._wrong_constant(piece.nodes, least):
+                    return constant
                 found.node = fault.node if fault.node in piece.nodes else found.node
                 if set(piece.nodes) > set(fault.nodes):  # The others only set the scene.
                     found.nodes = fault.nodes
@@ -54,6 +56,15 @@ class Confirmer:
             if found := self._fault_in(self.bench.run(piece), least):
                 return found
         return None
+
+    def _wrong_constant(self, nodes: list[int], least: float) -> Fault | None:
+        """No run shows what a converter works out from the weights, so its reader is suspected."""
+        graph, values = self.walk.graph, self.walk.baseline.values
+        made = (name for name in graph.made(nodes) if name in graph.static and name in values)
+        floats = [graph.producer[name] for name in made if values[name].dtype.kind == "f"]
+        computed = [index for index in floats if graph.reads[index]][:_MOST_CONSTANTS]
+        trials = (self.bench.run(self.bench.piece([n], graph.ends(n))) for n in computed)
+        return next(filter(None, (self._fault_in(trial, least) for trial in trials)), None)
 
     def _fault_in(self, trial: Trial, least: float) -> Fault | None:
         walk, nodes = self.walk, trial.piece.nodes

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from edgekit.diagnose.graph import WEIGHTED, Graph, Piece
-from edgekit.diagnose.locate.gap import Array, gap
+from edgekit.diagnose.locate.gap import Array, gap, holds_indices
 from edgekit.diagnose.locate.layers import Layer, Walk
+from edgekit.diagnose.locate.ties import only_ties
 from edgekit.report import Certainty, Finding
 from edgekit.runtimes.targets import Failure
 
@@ -31,6 +32,8 @@ _FIXES = {
     "wrong-node": "Rewrite this node with other operators or attributes, or try another version.",
 }
 _NCNN_TOO_OLD = "This ncnn cannot read a setting that pnnx writes. Use the two of the same date."
+_TIES = "It only chooses differently among equal values"
+_TIES_FIX = "If that choice matters, add a tiny ramp to the values, so that no two are equal."
 _ADVICE = {
     ("null-output", "MNN"): " Subgraphs and content-dependent shapes need the Module API.",
     ("wrong-node", "the board"): " To confirm, keep it in higher precision or on the CPU.",
@@ -100,6 +103,7 @@ def finding(graph: Graph, fault: Fault, target: str) -> Finding:
     subject = f"The {graph.label(fault.node)}"
     if len(fault.nodes) > 1:
         evidence["nodes"] = [graph.describe(index)["node"] for index in fault.nodes]
+    fix = ""
     if failure := fault.failure:
         who = f"the converter of {target}" if failure.stage == "convert" else target
         kind, happened = (
@@ -108,16 +112,20 @@ def finding(graph: Graph, fault: Fault, target: str) -> Finding:
         )
         more = {"stage": failure.stage, "signal": failure.signal, "message": failure.message}
         evidence |= {key: value for key, value in more.items() if value}
+        fix = _NCNN_TOO_OLD if "ParamDict" in failure.message else ""
     else:
         kind, (how, more) = "wrong-node", difference(*fault.pair())
         happened = f"is wrong on {target}: {how}"
         evidence |= more
+        if fault.piece and only_ties(graph.nodes[fault.node], fault.piece, *fault.pair()):
+            happened, evidence["how"], fix = f"{happened}. {_TIES}", ["ties"], _TIES_FIX
+        if fault.tensor in graph.static:
+            subject += ", which makes a constant,"
     if len(fault.nodes) > 1:
         subject += f" (with {len(fault.nodes) - 1} more that cannot be told apart from it)"
     summary = f"{subject} {happened}".rstrip(".") + "."
     advice = (text for key, text in _ADVICE.items() if key[0] == kind and key[1] in target)
-    is_skew = failure is not None and "ParamDict" in failure.message
-    fix = _NCNN_TOO_OLD if is_skew else _FIXES[kind] + "".join(advice)
+    fix = fix or _FIXES[kind] + "".join(advice)
     return Finding(kind, fault.certainty, summary, evidence | fault.evidence, fix)
 
 
@@ -130,6 +138,8 @@ def difference(expected: Array, observed: Array) -> tuple[str, dict[str, Any]]:
     evidence: dict[str, Any] = {"local_error": apart.relative, "largest_difference": apart.peak}
     finite = math.isfinite(apart.peak)
     how = f"off by {100 * apart.relative:.3g}%" if finite else "NaN or infinity differs"
+    if holds_indices(expected):
+        how = f"{int((expected != observed).sum()):,} of its {expected.size:,} values differ"
     if expected.dtype.kind in "iu" and apart.signal_peak >= 2**31:
         return f"{how}. Its integers need more than 32 bits", evidence
     if causes := _causes(expected, observed):

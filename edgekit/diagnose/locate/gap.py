@@ -48,6 +48,10 @@ def peak(values: Array) -> float:
     return max(float(values.max(initial=0)), -float(values.min(initial=0)))
 
 
+def holds_indices(tensor: Array) -> bool:
+    return tensor.dtype.kind == "b" or (tensor.dtype.kind != "f" and tensor.itemsize > 2)
+
+
 def sample(tensor: Array, count: int = 4096) -> Array:
     """Evenly spaced values. The stride is odd, so that it does not keep to one column."""
     return np.asarray(tensor.flat[:: tensor.size // count | 1])

@@ -12,7 +12,7 @@ import numpy as np
 
 from edgekit.diagnose.graph import WEIGHTED, Graph, filter_axis
 from edgekit.diagnose.locate import rounding
-from edgekit.diagnose.locate.gap import NO_GAP, Array, Gap, sample
+from edgekit.diagnose.locate.gap import NO_GAP, Array, Gap, holds_indices, sample
 from edgekit.diagnose.locate.layers import Layer, Walk
 from edgekit.diagnose.locate.residual import LEAST_NOISE, Residual, residual, step_of
 from edgekit.diagnose.locate.steps import is_tipped
@@ -42,11 +42,11 @@ def judge(walk: Walk, printed: float = 0.0) -> Judgement:
     halved = 2 * sum(_fits_16_bits(walk.observed[name]) for name in real) > len(real)
     if not (quantised or halved or 2e-5 < usual < 2 * _MOST_SHARED_NOISE):
         return Judgement("float32", rounding.wrong_layers(walk, printed), [])
-    exact = [layer for layer in layers if _holds_indices(walk.observed[layer.tensor])]
+    exact = [layer for layer in layers if holds_indices(walk.observed[layer.tensor])]
     residuals = [
         residual(walk, layer, steps[layer.tensor] if quantised else None, printed)
         for layer in layers
-        if not _holds_indices(walk.observed[layer.tensor])
+        if not holds_indices(walk.observed[layer.tensor])
     ]
     wrong = _beyond_noise(walk, residuals, quantised or usual > LEAST_NOISE)
     differing = (layer for layer in exact if layer.local.peak)
@@ -56,12 +56,8 @@ def judge(walk: Walk, printed: float = 0.0) -> Judgement:
     return Judgement("int8" if quantised else "low-precision", wrong_layers, clipped)
 
 
-def _holds_indices(tensor: Array) -> bool:
-    return tensor.dtype.kind == "b" or (tensor.dtype.kind != "f" and tensor.itemsize > 2)
-
-
 def _is_measurable(tensor: Array) -> bool:
-    return tensor.size >= 8 and not _holds_indices(tensor)
+    return tensor.size >= 8 and not holds_indices(tensor)
 
 
 def _has_weights(graph: Graph, layer: Layer) -> bool:

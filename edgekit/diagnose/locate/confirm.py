@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import chain
 
+from edgekit.diagnose.graph import Piece
 from edgekit.diagnose.locate import rounding
 from edgekit.diagnose.locate.baseline import Arrays
 from edgekit.diagnose.locate.faults import Fault, suspects
@@ -54,8 +55,22 @@ class Confirmer:
         ends = self.walk.graph.ends(node)
         for piece in self.bench.windows(ends, self.allowed, self.walk.changed, whole=False):
             if found := self._fault_in(self.bench.run(piece), least):
+                if fused := self._fused_in(piece, least):
+                    found.nodes = sorted({*fused, node})
+                    found.node = suspects(self.walk.graph, found.nodes)[0]
                 return found
         return None
+
+    def _fused_in(self, piece: Piece, least: float) -> list[int]:
+        """The nodes that need only be marked to put a piece right. The others set the scene."""
+        graph, changed = self.walk.graph, self.walk.changed
+
+        def is_cured(index: int) -> bool:
+            outputs = list(dict.fromkeys(piece.outputs + graph.ends(index)))
+            trial = self.bench.run(self.bench.piece(piece.nodes, outputs, changed))
+            return not (trial.failure or self._fault_in(trial, least))
+
+        return list(filter(is_cured, graph.live(piece.nodes)[:-1]))
 
     def _wrong_constant(self, nodes: list[int], least: float) -> Fault | None:
         """No run shows what a converter works out from the weights, so its reader is suspected."""

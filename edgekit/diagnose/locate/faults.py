@@ -34,6 +34,7 @@ _FIXES = {
 _NCNN_TOO_OLD = "This ncnn cannot read a setting that pnnx writes. Use the two of the same date."
 _TIES = "It only chooses differently among equal values"
 _TIES_FIX = "If that choice matters, add a tiny ramp to the values, so that no two are equal."
+_FUSED_FIX = "Keep them apart: make a tensor between them an output, or write them another way."
 _ADVICE = {
     ("null-output", "MNN"): " Subgraphs and content-dependent shapes need the Module API.",
     ("wrong-node", "the board"): " To confirm, keep it in higher precision or on the CPU.",
@@ -103,7 +104,8 @@ def finding(graph: Graph, fault: Fault, target: str) -> Finding:
     subject = f"The {graph.label(fault.node)}"
     if len(fault.nodes) > 1:
         evidence["nodes"] = [graph.describe(index)["node"] for index in fault.nodes]
-    fix = ""
+    is_fused = "only_when_fused" in fault.evidence and len(fault.nodes) > 1
+    fix = _FUSED_FIX if is_fused else ""
     if failure := fault.failure:
         who = f"the converter of {target}" if failure.stage == "convert" else target
         kind, happened = (
@@ -121,7 +123,9 @@ def finding(graph: Graph, fault: Fault, target: str) -> Finding:
             happened, evidence["how"], fix = f"{happened}. {_TIES}", ["ties"], _TIES_FIX
         if fault.tensor in graph.static:
             subject += ", which makes a constant,"
-    if len(fault.nodes) > 1:
+    if is_fused:
+        subject += f", once the converter has fused it with {len(fault.nodes) - 1} more,"
+    elif len(fault.nodes) > 1:
         subject += f" (with {len(fault.nodes) - 1} more that cannot be told apart from it)"
     summary = f"{subject} {happened}".rstrip(".") + "."
     advice = (text for key, text in _ADVICE.items() if key[0] == kind and key[1] in target)

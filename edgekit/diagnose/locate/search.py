@@ -120,9 +120,10 @@ class Search:
                 faults = [hidden]
         inquiry.faults += faults
         if not faults and error > self._drift(is_moved or self._has_dismissed):
+            output = "Without the faulty nodes, an output" if inquiry.faults else "The output"
+            off = f"off by {error:.1%}" if math.isfinite(error) else "misshapen or not finite"
             inquiry.doubts.append(
-                f"The output is off by {error:.1%}, yet no node is wrong on its own inputs."
-                + drift.steepest(walk)
+                f"{output} is {off}, yet no node is wrong on its own inputs.{drift.steepest(walk)}"
             )
         is_blocked = any(math.isinf(layer.local.peak) for layer in walk.layers.values())
         return [n for fault in faults for n in fault.nodes] if is_moved or is_blocked else []

@@ -61,3 +61,14 @@ def test_such_a_layer_norm_is_judged_whole():
     report = located("norm")
     assert (report.verdict, report.facts["unchecked"]) == ("clean", [])
     assert report.table.local_error.max() < 1e-4
+
+
+def test_a_wrong_fusion_is_blamed_on_its_own_nodes_and_not_on_those_that_set_the_scene():
+    text = """g (float[3, 8, 6] x) => (float[] y) {
+        m = MatMul(x, matrix)  r = Reshape(m, heads)  t = Transpose<perm=[0, 2, 1, 3]>(r)
+        n = ReduceL2<axes=[-1], keepdims=1>(t)  c = Clip(n, tiny)  e = Expand(c, moved)
+        y = Div(t, e) }"""
+    shapes = {"heads": np.array([3, 8, 2, 3]), "moved": np.array([3, 2, 8, 3])}
+    (finding,) = locate(parsed(text, 17, **shapes, **WEIGHTS), "ncnn").findings
+    assert finding.evidence["only_when_fused"]
+    assert finding.evidence["nodes"] == ["node_n", "node_c", "node_e", "node_y"]

@@ -94,6 +94,11 @@ def layer_norm(axis):
     return Net(f"m = ReduceMean(x, {axis}) d = Sub(x, m) {spread} y = Div(d, s)", 18)
 
 
+def normalize(axis):
+    norm = f"n = ReduceL2<axes=[{axis}], keepdims=1>(c) m = Clip(n, step) s = Shape(c)"
+    return Net(f"c = Conv(x, kernel) {norm} e = Expand(m, s) y = Div(c, e)")
+
+
 def lookup(*indices):
     return Net("y = Gather(table, x)", takes="int64[1,3] x", inputs={"x": np.array([indices])})
 
@@ -128,6 +133,12 @@ CASES = {
     "mnn norm": ("wrong-node", Net("y = ReduceL2(x, last)", 18), Net("y = ReduceL2<axes=[3]>(x)")),
     "ncnn one axis": ("wrong-node", Net("y = ReduceSum(x, last)"), Net("y = ReduceSum(x, sides)")),
     "ncnn channel norm": ("wrong-node", layer_norm("one"), layer_norm("last")),
+    "ncnn normalize": ("wrong-node", normalize(3), normalize(1)),
+    "ncnn split": (
+        "crash",
+        Net("a, b = Split<axis=3>(x) y = Sub(a, b)"),
+        Net("a, b = Split<axis=3, num_outputs=2>(x) y = Sub(a, b)", 18),
+    ),
     "ncnn maximum": (
         "unsupported-op",
         Net("y = ReduceMax(x, last)", 18),

@@ -34,11 +34,16 @@ def _counts_the_overhang(use: Use) -> bool:
     return any((size + a + b - taps) % max(step, 1) for size, a, b, taps, step in axes)
 
 
+def _is_normalize(use: Use) -> bool:
+    """As PyTorch writes F.normalize."""
+    return use.node.op_type == "ReduceL2" and use.precedes("Clip", "Expand", "Div")
+
+
 def _reduces_one_given_axis(use: Use) -> bool:
     """pnnx does know the two means of a layer norm over the last axis."""
     is_norm = use.precedes("Sub", "Pow", "ReduceMean") or use.follows("Pow", "Sub")
     is_last = use.output_shape[:-1] == use.shape()[:-1]
-    is_fused = use.node.op_type == "ReduceMean" and is_norm and is_last
+    is_fused = (use.node.op_type == "ReduceMean" and is_norm and is_last) or _is_normalize(use)
     return use.varies(0) and use.shape(1) == (1,) and use.growth < 1 and not is_fused
 
 
@@ -140,5 +145,19 @@ RULES = [
         "ncnn", "InstanceNormalization", "unsupported-op", _normalises_sequences,
         "has three axes, and pnnx converts only four or five",
         "Add an axis of size 1 before it, and remove that afterwards.", is_everyday=True,
+    ),
+    Rule(
+        "ncnn", "ReduceL2", "wrong-node",
+        lambda use: use.varies(0) and _is_normalize(use) and use.growth < 1
+        and use.output_shape[:2] == use.shape()[:2],
+        "normalises an axis after the channels, and ncnn's Normalize then takes the channels",
+        "Write it as x / x.norm(dim=..., keepdim=True), at opset 17 or lower.", is_everyday=True,
+    ),
+    Rule(
+        "ncnn", "Split", "crash",
+        lambda use: use.varies(0)
+        and not (use.input(1) or use.attribute("split") or use.attribute("num_outputs")),
+        "does not state the sizes of its parts, and ncnn crashes on what pnnx then writes",
+        "State the sizes. For F.glu, use torch.split and a sigmoid.",
     ),
 ]  # fmt: skip

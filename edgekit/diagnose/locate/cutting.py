@@ -1,12 +1,14 @@
-"""Parts of a model that a runtime can take: all but some nodes, or one with its neighbours."""
+"""Cut a model into parts that a runtime can take."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
+from edgekit import progress
 from edgekit.diagnose.graph import Piece
-from edgekit.diagnose.locate.trials import Bench
+from edgekit.diagnose.locate.trials import Bench, Trial
 
 _REACHES = (2, 4)  # Enough for a channel shuffle, and for a layer norm that is spelt out.
 _ANY_RANK = 64
+_MOST_SHRINKING_RUNS = 24
 
 
 def without(bench: Bench, nodes: list[int], culprits: list[int]) -> list[int]:
@@ -68,3 +70,18 @@ def companies(
             kept = without(bench, nodes, [index for index in nodes if index not in near])
             if node in kept and kept != tried:
                 yield bench.closed(tried := kept)
+
+
+def shrunk(bench: Bench, failing: Trial, node: int, fails: Callable[[Trial], bool]) -> Trial:
+    """A run that still `fails`, without the nodes that `node` does not need for that."""
+    groups = [[index for index in bench.baseline.graph.live(failing.piece.nodes) if index != node]]
+    for _ in progress.track(range(_MOST_SHRINKING_RUNS), "Shrinking"):
+        if not (groups := [group for group in groups if set(group) & set(failing.piece.nodes)]):
+            break
+        group = groups.pop(0)
+        piece = bench.closed(without(bench, failing.piece.nodes, group))
+        if node in piece.nodes and fails(trial := bench.run(piece)):
+            failing = trial
+        elif half := len(group) // 2:
+            groups += [group[:half], group[half:]]
+    return failing

@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from edgekit import progress
 from edgekit.diagnose.graph import Graph, Piece
-from edgekit.diagnose.locate.cutting import companies
+from edgekit.diagnose.locate.cutting import companies, shrunk
 from edgekit.diagnose.locate.faults import Fault
 from edgekit.diagnose.locate.trials import Bench, Trial
 from edgekit.report import Certainty
 from edgekit.runtimes.targets import Failure
+
+_MOST_NAMED = 16
 
 
 def stoppers(bench: Bench, plain: Trial, failure: Failure) -> Iterator[Fault]:
@@ -28,10 +30,13 @@ def stoppers(bench: Bench, plain: Trial, failure: Failure) -> Iterator[Fault]:
         node, start = _first(bench, plain, fails)
         windows = bench.windows(graph.ends(node), set(nodes), {}, whole=False)
         shown = next(filter(fails, map(bench.run, windows)), start)
-    needed = [node] if shown is start else graph.live(shown.piece.nodes)
+    if failure.kind != "hang":
+        shown = shrunk(bench, shown, node, fails)
+    live = graph.live(shown.piece.nodes)
+    needed = live if 0 < len(live) <= _MOST_NAMED else [node]
     may_be_slow = failure.kind == "hang" and shown is start
     certainty: Certainty = "possible" if may_be_slow else "proven"
-    yield Fault(node, needed or [node], shown.piece, certainty, shown.failure)
+    yield Fault(node, needed, shown.piece, certainty, shown.failure)
     if len(shown.piece.nodes) == 1:
         yield from _others_like(bench, node, nodes, fails)
 

@@ -72,3 +72,11 @@ def test_a_wrong_fusion_is_blamed_on_its_own_nodes_and_not_on_those_that_set_the
     (finding,) = locate(parsed(text, 17, **shapes, **WEIGHTS), "ncnn").findings
     assert finding.evidence["only_when_fused"]
     assert finding.evidence["nodes"] == ["node_n", "node_c", "node_e", "node_y"]
+
+
+def test_a_failure_of_several_nodes_is_shrunk_to_those_that_it_needs():
+    text = """g (float[1, 4, 4, 6] x) => (float[] y) {
+        r = Sin(x)  t = Tanh(r)  a = Abs(t)  s = Add(a, one)  y = Div(t, s) }"""
+    (finding,) = locate(parsed(text, one=np.float32(1)), "ncnn").findings
+    assert "softsign" in finding.evidence["message"]
+    assert finding.evidence["nodes"] == ["node_a", "node_s", "node_y"]

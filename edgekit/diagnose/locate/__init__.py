@@ -9,9 +9,9 @@ of it, in onnxruntime. The target's tensors come from one of two places:
 
 Either way, `layers` has `recompute` make each tensor from the target's own inputs, some `ahead` of
 time, and measures the `gap`. `rounding` judges that for float32; `noise` and `residual` do for
-lower precisions; both allow for `steps`. `faults` picks the node to blame and tells `ties` from
-wrong values, or `drift` says where the error comes from if there is none. `result` makes the
-report, and `repro` writes the reproduction.
+lower precisions; both allow for `steps`. `faults` picks the node to blame, or `drift` says where
+the error comes from if there is none. `findings` words each fault and tells `ties` from wrong
+values, `result` makes the report, and `repro` writes the reproduction.
 """
 
 from edgekit.diagnose.locate.entry import locate

@@ -6,7 +6,8 @@ from edgekit.diagnose.graph import WEIGHTED, Graph
 from edgekit.diagnose.locate import noise
 from edgekit.diagnose.locate.baseline import Arrays, Baseline
 from edgekit.diagnose.locate.decode import Decoder
-from edgekit.diagnose.locate.faults import Fault, difference, value_faults
+from edgekit.diagnose.locate.faults import Fault, value_faults
+from edgekit.diagnose.locate.findings import difference
 from edgekit.diagnose.locate.gap import gap
 from edgekit.diagnose.locate.layers import Walk
 from edgekit.diagnose.locate.result import Inquiry

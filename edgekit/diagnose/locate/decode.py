@@ -50,7 +50,8 @@ class Decoder:
             tensor = self._ahead.pop(name, None) or self.dumps.read(name)
             values = self._arranged(tensor, expected)
         except InputError as error:
-            self.unreadable[name] = str(error)
+            if expected.size:  # An empty tensor has an empty dump.
+                self.unreadable[name] = str(error)
             return None
         if np.ndim(tensor.tolerance) or tensor.tolerance:
             self.printed = max(self.printed, float(np.median(tensor.tolerance)))
@@ -67,6 +68,7 @@ class Decoder:
         if tensor.known is not None:
             raise InputError("values are left out ('...')")
         values = np.asarray(tensor.real(), order="C")
+        values = values.view(np.uint8) if values.dtype == bool else values
         is_shaped = tensor.typed and values.squeeze().shape == expected.squeeze().shape
         if is_shaped and (not _has_layout(expected) or Storage(values.dtype.name) in self._trusted):
             return values.reshape(expected.shape)

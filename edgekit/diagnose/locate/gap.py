@@ -48,6 +48,13 @@ def peak(values: Array) -> float:
     return max(float(values.max(initial=0)), -float(values.min(initial=0)))
 
 
+def is_halved(expected: Array, observed: Array) -> bool:
+    """Whether `observed` is what half precision makes of `expected`, to its two smallest steps."""
+    if expected.dtype.kind != "f" or not np.array_equal(observed.astype(np.float16), observed):
+        return False
+    return np.allclose(observed, expected.astype(np.float16).astype(float), 0, 2**-23)
+
+
 def holds_indices(tensor: Array) -> bool:
     return tensor.dtype.kind == "b" or (tensor.dtype.kind != "f" and tensor.itemsize > 2)
 

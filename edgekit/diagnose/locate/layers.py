@@ -150,7 +150,12 @@ class Walk:
         """Whether the target filed the result of the activation that follows under this name."""
         shown_as = name
         while local.relative > 0.05 and len(after := self.graph.consumers[name]) == 1:
-            if self.graph.nodes[after[0]].op_type not in _FOLDED_IN or name in self.graph.outputs:
+            node = self.graph.nodes[after[0]]
+            if (
+                node.op_type not in _FOLDED_IN
+                or node.input[0] != name
+                or name in self.graph.outputs
+            ):
                 break
             result = self.baseline.evaluate(after, {name: expected})
             name = self.graph.writes[after[0]][0]

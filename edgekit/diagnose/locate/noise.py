@@ -12,7 +12,7 @@ import numpy as np
 
 from edgekit.diagnose.graph import WEIGHTED, Graph, filter_axis
 from edgekit.diagnose.locate import rounding
-from edgekit.diagnose.locate.gap import NO_GAP, Array, Gap, holds_indices, sample
+from edgekit.diagnose.locate.gap import NO_GAP, Array, Gap, holds_indices, is_halved, sample
 from edgekit.diagnose.locate.layers import Layer, Walk
 from edgekit.diagnose.locate.residual import LEAST_NOISE, Residual, residual, step_of
 from edgekit.diagnose.locate.steps import is_tipped
@@ -49,11 +49,21 @@ def judge(walk: Walk, printed: float = 0.0) -> Judgement:
         if not holds_indices(walk.observed[layer.tensor])
     ]
     wrong = _beyond_noise(walk, residuals, quantised or usual > LEAST_NOISE)
+    wrong -= {name for name in wrong if _is_only_rounded(walk, walk.layers[name])}
     differing = (layer for layer in exact if layer.local.peak)
     wrong |= {layer.tensor for layer in differing if not is_tipped(walk, layer, LEAST_NOISE)}
     clipped = [r.layer.tensor for r in residuals if r.layer.local.relative > r.gap.relative + 0.1]
     wrong_layers = [layer for layer in layers if layer.tensor in wrong]
     return Judgement("int8" if quantised else "low-precision", wrong_layers, clipped)
+
+
+def _is_only_rounded(walk: Walk, layer: Layer) -> bool:
+    accumulated = math.inf if layer.accumulated is None else layer.accumulated
+    if accumulated < min(layer.local.relative / 4, LEAST_NOISE):
+        return True  # The node had its input in more precision than was shown.
+    # fp16 rounds tiny values coarsely. An epsilon may vanish, and a mask become infinite.
+    is_kept = layer.local.relative < 0.5 or layer.tensor in walk.graph.static
+    return is_kept and is_halved(*walk.pair(layer.tensor))
 
 
 def _is_measurable(tensor: Array) -> bool:

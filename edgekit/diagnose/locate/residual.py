@@ -76,7 +76,7 @@ def _plausible_step(step: float, observed: Array, signal_peak: float) -> float:
     if not step and observed.size < _FEW:  # Too few values to show their grid, which may be coarse.
         gaps = np.diff(np.unique(np.append(observed, 0)))
         return max(signal_peak / 32, float(gaps.min(initial=signal_peak)) if gaps.size else 0)
-    if not step and (observed.size < 256 or np.ptp(observed) == 0):
+    if not step and (observed.size < 256 or np.unique(sample(observed)).size < _FEW):
         return signal_peak / 32
     return min(step, signal_peak / 8)  # A coarser grid is itself a fault.
 

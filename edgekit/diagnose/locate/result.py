@@ -10,7 +10,8 @@ import numpy as np
 from edgekit.diagnose.check import with_known_cause
 from edgekit.diagnose.locate import drift
 from edgekit.diagnose.locate.baseline import Baseline
-from edgekit.diagnose.locate.faults import Fault, finding
+from edgekit.diagnose.locate.faults import Fault
+from edgekit.diagnose.locate.findings import finding
 from edgekit.diagnose.locate.gap import Array
 from edgekit.diagnose.locate.layers import Layer, Walk
 from edgekit.report import Curves, Finding, InputError, Picture, Report, Verdict, brief
@@ -77,7 +78,7 @@ def report(inquiry: Inquiry) -> Location:
 
 def _finding(inquiry: Inquiry, fault: Fault) -> Finding:
     graph, values = inquiry.baseline.graph, inquiry.baseline.values
-    found = finding(graph, fault, inquiry.target)
+    found = finding(graph, fault, inquiry.target, inquiry.precision)
     if not inquiry.runtime:
         return found
     return with_known_cause(found, graph, fault.node, values, inquiry.runtime)

@@ -18,14 +18,9 @@ def without(bench: Bench, nodes: list[int], culprits: list[int]) -> list[int]:
 
     def is_awkward(name: str) -> bool:
         tensor = bench.baseline.values.get(name)
-        if (
-            tensor is not None
-            and tensor.dtype == "float32"
-            and tensor.size
-            and tensor.ndim in ranks
-        ):
-            return False
-        return name not in graph.static and name in graph.producer
+        is_float = tensor is not None and tensor.dtype == "float32" and tensor.size
+        is_plain = is_float and bench.baseline.values[name].ndim in ranks
+        return not is_plain and name not in graph.static and name in graph.producer
 
     waiting = list(culprits)
     while waiting:

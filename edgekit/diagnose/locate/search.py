@@ -42,6 +42,7 @@ class Search:
         self._written_in = _precision(self.baseline)
         self.inquiry = Inquiry(self.baseline, target, bench.where.runtime, self._written_in)
         self._is_rough = self._written_in == "int8" or bench.where.runtime == "rknn"
+        self._least_moved = _MOVED_IN_INT8 if self._is_rough else MOVED
         self._has_dismissed = False
 
     def run(self, plain: Trial, marked: Arrays | None) -> Inquiry:
@@ -64,7 +65,7 @@ class Search:
         return self.inquiry
 
     def _judge_the_start(self, plain: Trial) -> None:
-        """As much as runs of a model that cannot be searched to its end."""
+        """Of a model that cannot be searched to its end, judge as much as runs."""
         if plain.failure:
             stop, _ = self.bench.first(plain, lambda trial: bool(trial.failure))
             rest = [index for index in plain.piece.nodes if index >= stop]
@@ -95,18 +96,8 @@ class Search:
     def _wrong_nodes(self, plain: Trial, marked: Arrays) -> list[int]:
         """Record the wrong nodes. Returns those to cut out, if others may hide behind them."""
         inquiry, piece = self.inquiry, plain.piece
-        while True:
-            shown = plain.outputs | marked
-            walk = self._walk(piece.nodes, shown)
-            wrong, moved = self._wrong_layers(walk), apart(walk, plain.outputs, shown)
-            is_moved = moved > (_MOVED_IN_INT8 if self._is_rough else MOVED)
-            suspected = value_faults(walk, wrong) if is_moved and not plain.inner else []
-            if (
-                spoilt := spoilt_by_marks(self.bench, piece.nodes, suspected)
-            ) <= self.bench.unmarked:
-                break
-            self.bench.unmarked |= spoilt
-            marked = inner_tensors(self.bench, plain)
+        walk, wrong, moved = self._judged(plain, marked)
+        is_moved = moved > self._least_moved
         inquiry.walks.append(walk)
         faults = self._confirmed(walk, wrong, plain)
         error = apart(walk, plain.outputs, self.baseline.values)
@@ -132,9 +123,18 @@ class Search:
         """The relative error that rounding alone can add up to."""
         return _DRIFT_IN_INT8 if self._is_rough else _DRIFT_IF_SUSPICIOUS if suspicious else _DRIFT
 
-    def _walk(self, nodes: list[int], shown: Arrays) -> Walk:
+    def _judged(self, plain: Trial, marked: Arrays) -> tuple[Walk, list[Layer], float]:
+        """The walk, its wrong layers, and how far showing them has moved the outputs."""
+        nodes, shown = plain.piece.nodes, plain.outputs | marked
         with evaluating_ahead(self.baseline, nodes, shown) as evaluate:
-            return Walk(self.baseline, shown, lambda name, _: shown[name]).run(nodes, evaluate)
+            walk = Walk(self.baseline, shown, lambda name, _: shown[name]).run(nodes, evaluate)
+        wrong, moved = self._wrong_layers(walk), apart(walk, plain.outputs, shown)
+        if moved > self._least_moved and not plain.inner:
+            spoilt = spoilt_by_marks(self.bench, nodes, value_faults(walk, wrong))
+            if spoilt - self.bench.unmarked:
+                self.bench.unmarked |= spoilt
+                return self._judged(plain, inner_tensors(self.bench, plain))
+        return walk, wrong, moved
 
     def _wrong_layers(self, walk: Walk) -> list[Layer]:
         if not self._is_rough:

@@ -43,12 +43,15 @@ def stoppers(bench: Bench, plain: Trial, failure: Failure) -> Iterator[Fault]:
 
 def _first(bench: Bench, plain: Trial, fails: Callable[[Trial], bool]) -> tuple[int, Trial]:
     """Like `Bench.first`, but past a start that fails only because it ends within a pattern."""
-    node = -1
-    while True:
-        node, start = bench.first(plain, fails, after=node)
-        whole = _running_company(bench, node, plain.piece.nodes)
+    nodes = plain.piece.nodes
+    node, start = bench.first(plain, fails)
+    # Only a refusal is sure to come back: a crash may depend on the heap.
+    while start.failure and start.failure.refused and node < nodes[-1]:
+        whole = _running_company(bench, node, nodes)
         if not whole or fails(bench.run(bench.closed(sorted({*start.piece.nodes, *whole.nodes})))):
-            return node, start
+            break
+        node, start = bench.first(plain, fails, after=node)
+    return node, start
 
 
 def _others_like(

@@ -17,10 +17,8 @@ def only_ties(node: onnx.NodeProto, piece: Piece, expected: Array, observed: Arr
     if scores is None or expected.dtype.kind != "i" or observed.dtype != expected.dtype:
         return False
     axis = next((a.i for a in node.attribute if a.name == "axis"), _DEFAULT_AXES[node.op_type])
-    if (
-        observed.shape != expected.shape
-        or not 0 <= observed.min() <= observed.max() < scores.shape[axis]
-    ):
+    is_inside = (observed >= 0) & (observed < scores.shape[axis])
+    if observed.shape != expected.shape or not is_inside.all():
         return False
     if expected.ndim < scores.ndim:
         expected, observed = np.expand_dims(expected, axis), np.expand_dims(observed, axis)

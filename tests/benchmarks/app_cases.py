@@ -26,7 +26,7 @@ def view(rng):
     """Some oblong part of the portrait."""
     left, top = rng.integers(0, 60, 2)
     width, height = (450, rng.integers(260, 330)) if rng.random() < 0.5 else (330, 520)
-    return portrait().crop((left, top, left + width, top + height))
+    return portrait().crop(tuple(map(int, (left, top, left + width, top + height))))
 
 
 def prepare(image, bugs=(), side=224):

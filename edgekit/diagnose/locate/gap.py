@@ -50,9 +50,10 @@ def peak(values: Array) -> float:
 
 def is_halved(expected: Array, observed: Array) -> bool:
     """Whether `observed` is what half precision makes of `expected`, to its two smallest steps."""
-    if expected.dtype.kind != "f" or not np.array_equal(observed.astype(np.float16), observed):
+    if expected.dtype.kind != "f" or expected.shape != observed.shape:
         return False
-    return np.allclose(observed, expected.astype(np.float16).astype(float), 0, 2**-23)
+    fits = np.array_equal(observed.astype(np.float16), observed)
+    return fits and np.allclose(observed, expected.astype(np.float16).astype(float), 0, 2**-23)
 
 
 def holds_indices(tensor: Array) -> bool:

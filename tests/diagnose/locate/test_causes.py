@@ -116,3 +116,11 @@ def test_an_int8_tensor_with_too_few_levels_to_show_its_grid_may_still_be_rounde
     model = parsed(text, more=np.float32(1.031))
     dumps = {"a": a, "b": -a, "s": np.floor(-a), "y": y}
     assert locate(model, dumps=dumps, inputs=IMAGE).verdict == verdict
+
+
+def test_an_fp16_dump_of_the_wrong_shape_is_said_to_have_it():
+    model = scaled(0.5)
+    tensors = boards.all_tensors(model, {"x": IMAGE})
+    halves = {name: tensor.astype(np.float16) for name, tensor in tensors.items()}
+    (finding,) = locate(model, dumps=halves | {"y": halves["y"][..., :5]}, inputs=IMAGE).findings
+    assert finding.evidence["observed_shape"] == (1, 4, 8, 5)

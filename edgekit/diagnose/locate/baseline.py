@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgekit.diagnose.graph import Graph, Piece, subgraphs
+from edgekit.diagnose.locate.gap import gap
 from edgekit.diagnose.locate.recompute import recomputed
 from edgekit.report import InputError
 from edgekit.runtimes import reference, targets
@@ -40,6 +41,11 @@ class Baseline:
 
     def with_changes(self, changed: Tensors) -> Tensors:
         return ChainMap(dict(changed), self.values)
+
+    def apart(self, outputs: Arrays, others: Tensors) -> float:
+        """The largest relative error among `outputs`."""
+        names = [name for name in outputs if name in others and name not in self.graph.random]
+        return max((gap(others[name], outputs[name]).relative for name in names), default=0.0)
 
     def repeats(self, name: str, sources: Iterable[str]) -> bool:
         """Whether a tensor equals one of `sources`. Converters drop a node that changes nothing."""

@@ -5,20 +5,12 @@ from itertools import chain
 
 from edgekit.diagnose.graph import Piece
 from edgekit.diagnose.locate import rounding
-from edgekit.diagnose.locate.baseline import Arrays
 from edgekit.diagnose.locate.faults import Fault, suspects
 from edgekit.diagnose.locate.gap import Array, gap
 from edgekit.diagnose.locate.layers import Walk
 from edgekit.diagnose.locate.trials import Bench, Trial
-from edgekit.runtimes.child import Tensors
 
 _MOST_TRIED_ALONE, _MOST_CONSTANTS = 4, 16
-
-
-def apart(walk: Walk, outputs: Arrays, others: Tensors) -> float:
-    """The largest relative error among `outputs`."""
-    names = [name for name in outputs if name in others and name not in walk.graph.random]
-    return max((gap(others[name], outputs[name]).relative for name in names), default=0.0)
 
 
 @dataclass(frozen=True)
@@ -49,9 +41,10 @@ class Confirmer:
 
     def hidden(self, plain: Trial, moved: float) -> Fault | None:
         """The fusion that makes `plain` differ by `moved` from the run with marks."""
-        state = self.walk.baseline.with_changes(self.walk.changed)
+        baseline = self.walk.baseline
+        state = baseline.with_changes(self.walk.changed)
         least = moved / (3 if self.is_rough else 20)
-        node, _ = self.bench.first(plain, lambda t: apart(self.walk, t.outputs, state) > least)
+        node, _ = self.bench.first(plain, lambda t: baseline.apart(t.outputs, state) > least)
         ends = self.walk.graph.ends(node)
         for piece in self.bench.windows(ends, self.allowed, self.walk.changed, whole=False):
             if found := self._fault_in(self.bench.run(piece), least):
@@ -78,8 +71,9 @@ class Confirmer:
         made = (name for name in graph.made(nodes) if name in graph.static and name in values)
         floats = [graph.producer[name] for name in made if values[name].dtype.kind == "f"]
         computed = [index for index in floats if graph.reads[index]][:_MOST_CONSTANTS]
-        trials = (self.bench.run(self.bench.piece([n], graph.ends(n))) for n in computed)
-        return next(filter(None, (self._fault_in(trial, least) for trial in trials)), None)
+        return next(
+            filter(None, (self._fault_in(self.bench.alone(n), least) for n in computed)), None
+        )
 
     def _fault_in(self, trial: Trial, least: float) -> Fault | None:
         walk, nodes = self.walk, trial.piece.nodes

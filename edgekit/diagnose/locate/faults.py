@@ -70,5 +70,4 @@ def value_faults(walk: Walk, wrong: list[Layer]) -> list[Fault]:
 def is_misled(walk: Walk, layer: Layer, wrong: set[str]) -> bool:
     """Whether a layer is right after all, and never saw the wrong input that the target showed."""
     after_wrong = wrong.intersection(walk.graph.sources(layer.nodes))
-    is_right = layer.accumulated is not None and layer.accumulated < layer.local.relative / 4
-    return bool(after_wrong) and is_right
+    return bool(after_wrong) and layer.is_nearer_baseline()

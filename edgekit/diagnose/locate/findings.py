@@ -50,7 +50,8 @@ def finding(graph: Graph, fault: Fault, target: str, precision: str) -> Finding:
         more = {"stage": failure.stage, "signal": failure.signal, "message": failure.message}
         evidence |= {key: value for key, value in more.items() if value}
     else:
-        kind, (how, more) = "wrong-node", _wrong_values(graph, fault, precision)
+        kind = "wrong-node"
+        how, more = difference(*fault.pair(), _plain_cause(graph, fault, precision))
         happened = f"is wrong on {target}: {how}"
         evidence |= more
     evidence |= fault.evidence
@@ -78,20 +79,17 @@ def _fix(kind: str, evidence: dict[str, Any], target: str) -> str:
     return next(by_cause, _FIXES[kind] + "".join(advice))
 
 
-def _wrong_values(graph: Graph, fault: Fault, precision: str) -> tuple[str, dict[str, Any]]:
+def _plain_cause(graph: Graph, fault: Fault, precision: str) -> str:
+    """One of `_CAUSES`, if it accounts for the wrong values."""
     expected, observed = fault.pair()
-    how, evidence = difference(expected, observed)
     if fault.piece and only_ties(graph.nodes[fault.node], fault.piece, expected, observed):
-        cause = "ties"
-    elif precision == "low-precision" and peak(expected) < 1 and is_halved(expected, observed):
-        cause = "fp16-underflow"
-    else:
-        return how, evidence
-    return f"{how.partition('. ')[0]}. {_CAUSES[cause]}", evidence | {"how": [cause]}
+        return "ties"
+    is_lost = precision == "low-precision" and peak(expected) < 1 and is_halved(expected, observed)
+    return "fp16-underflow" if is_lost else ""
 
 
-def difference(expected: Array, observed: Array) -> tuple[str, dict[str, Any]]:
-    """How two tensors differ, in words and as evidence."""
+def difference(expected: Array, observed: Array, cause: str = "") -> tuple[str, dict[str, Any]]:
+    """How two tensors differ, in words and as evidence. Without a `cause`, one is searched for."""
     if expected.shape != observed.shape:
         shapes = {"expected_shape": expected.shape, "observed_shape": observed.shape}
         return f"its output has shape {observed.shape}, not {expected.shape}", shapes
@@ -101,11 +99,13 @@ def difference(expected: Array, observed: Array) -> tuple[str, dict[str, Any]]:
     how = f"off by {100 * apart.relative:.3g}%" if finite else "NaN or infinity differs"
     if holds_indices(expected):
         how = f"{int((expected != observed).sum()):,} of its {expected.size:,} values differ"
+    if cause:
+        return f"{how}. {_CAUSES[cause]}", evidence | {"how": [cause]}
     if expected.dtype.kind in "iu" and apart.signal_peak >= 2**31:
         return f"{how}. Its integers need more than 32 bits", evidence
     if causes := _causes(expected, observed):
-        evidence["how"] = [cause.kind for cause in causes]
-    return ". ".join([how, *(cause.summary.rstrip(".") for cause in causes)]), evidence
+        evidence["how"] = [each.kind for each in causes]
+    return ". ".join([how, *(each.summary.rstrip(".") for each in causes)]), evidence
 
 
 def _causes(expected: Array, observed: Array) -> list[Finding]:

@@ -30,6 +30,11 @@ class Layer:
     accumulated: float | None
     """Relative to the baseline; None if the target may have had other inputs or random numbers."""
 
+    def is_nearer_baseline(self, within: float = math.inf) -> bool:
+        """Whether it is much nearer to the baseline than to what its shown inputs give."""
+        limit = min(self.local.relative / 4, within)
+        return self.accumulated is not None and self.accumulated < limit
+
 
 class Walk:
     def __init__(

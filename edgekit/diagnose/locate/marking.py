@@ -7,7 +7,7 @@ from edgekit.diagnose.graph import Piece
 from edgekit.diagnose.locate.baseline import Arrays, Baseline
 from edgekit.diagnose.locate.cutting import companies
 from edgekit.diagnose.locate.faults import Fault
-from edgekit.diagnose.locate.gap import gap, peak
+from edgekit.diagnose.locate.gap import peak
 from edgekit.diagnose.locate.rounding import TOLERANCE
 from edgekit.diagnose.locate.trials import Bench, Trial
 
@@ -64,10 +64,9 @@ def spoilt_by_marks(bench: Bench, nodes: list[int], faults: list[Fault]) -> set[
 
 
 def _error(bench: Bench, piece: Piece, marks: list[str]) -> float:
-    trial, right = bench.run(bench.piece(piece.nodes, piece.outputs + marks)), bench.baseline.values
-    shown = (name for name in piece.outputs if name in trial.outputs)
-    errors = (gap(right[name], trial.outputs[name]).relative for name in shown)
-    return math.inf if trial.failure else max(errors, default=0.0)
+    trial, baseline = bench.run(bench.piece(piece.nodes, piece.outputs + marks)), bench.baseline
+    ends = {name: tensor for name, tensor in trial.outputs.items() if name not in marks}
+    return math.inf if trial.failure else baseline.apart(ends, baseline.values)
 
 
 def _is_markable(baseline: Baseline, name: str, runtime: str) -> bool:

@@ -58,8 +58,7 @@ def judge(walk: Walk, printed: float = 0.0) -> Judgement:
 
 
 def _is_only_rounded(walk: Walk, layer: Layer) -> bool:
-    accumulated = math.inf if layer.accumulated is None else layer.accumulated
-    if accumulated < min(layer.local.relative / 4, LEAST_NOISE):
+    if layer.is_nearer_baseline(within=LEAST_NOISE):
         return True  # The node had its input in more precision than was shown.
     # fp16 rounds tiny values coarsely. An epsilon may vanish, and a mask become infinite.
     is_kept = layer.local.relative < 0.5 or layer.tensor in walk.graph.static

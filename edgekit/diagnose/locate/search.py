@@ -11,7 +11,7 @@ from edgekit import progress
 from edgekit.diagnose.locate import drift, noise, rounding
 from edgekit.diagnose.locate.ahead import evaluating_ahead
 from edgekit.diagnose.locate.baseline import Arrays, Baseline
-from edgekit.diagnose.locate.confirm import Confirmer, apart
+from edgekit.diagnose.locate.confirm import Confirmer
 from edgekit.diagnose.locate.cutting import without
 from edgekit.diagnose.locate.faults import Fault, is_misled, value_faults
 from edgekit.diagnose.locate.layers import Layer, Walk
@@ -60,21 +60,23 @@ class Search:
             self.inquiry.notes.append(
                 f"The search stopped after {MOST_ROUNDS} rounds; more faults may remain."
             )
-            self._judge_the_start(plain)
+            if marked is None:
+                self._judge_the_start(plain)
+            else:
+                self._wrong_nodes(plain, marked)
         self.inquiry.faults = first_causes(self.bench, self.inquiry.faults)
         return self.inquiry
 
     def _judge_the_start(self, plain: Trial) -> None:
         """Of a model that cannot be searched to its end, judge as much as runs."""
-        if plain.failure:
-            stop, _ = self.bench.first(plain, lambda trial: bool(trial.failure))
-            rest = [index for index in plain.piece.nodes if index >= stop]
-            piece = self.bench.closed(without(self.bench, plain.piece.nodes, rest))
-            if not piece.outputs:
-                return
-            plain = self.bench.run(piece, inner=self.graph.made(piece.nodes))
-        if not plain.failure:
-            self._wrong_nodes(plain, inner_tensors(self.bench, plain))
+        stop, _ = self.bench.first(plain, lambda trial: bool(trial.failure))
+        rest = [index for index in plain.piece.nodes if index >= stop]
+        piece = self.bench.closed(without(self.bench, plain.piece.nodes, rest))
+        if not piece.outputs:
+            return
+        start = self.bench.run(piece, inner=self.graph.made(piece.nodes))
+        if not start.failure:
+            self._wrong_nodes(start, inner_tensors(self.bench, start))
 
     def _stoppers(self, plain: Trial) -> list[int]:
         failure, inquiry = plain.failure, self.inquiry
@@ -100,7 +102,7 @@ class Search:
         is_moved = moved > self._least_moved
         inquiry.walks.append(walk)
         faults = self._confirmed(walk, wrong, plain)
-        error = apart(walk, plain.outputs, self.baseline.values)
+        error = self.baseline.apart(plain.outputs, self.baseline.values)
         if is_moved and error < min(moved / 10, rounding.TOLERANCE):
             self._dismiss(faults, "the unmodified model is right")
             return []
@@ -128,7 +130,7 @@ class Search:
         nodes, shown = plain.piece.nodes, plain.outputs | marked
         with evaluating_ahead(self.baseline, nodes, shown) as evaluate:
             walk = Walk(self.baseline, shown, lambda name, _: shown[name]).run(nodes, evaluate)
-        wrong, moved = self._wrong_layers(walk), apart(walk, plain.outputs, shown)
+        wrong, moved = self._wrong_layers(walk), self.baseline.apart(plain.outputs, shown)
         if moved > self._least_moved and not plain.inner:
             spoilt = spoilt_by_marks(self.bench, nodes, value_faults(walk, wrong))
             if spoilt - self.bench.unmarked:

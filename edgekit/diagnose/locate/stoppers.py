@@ -23,7 +23,7 @@ def stoppers(bench: Bench, plain: Trial, failure: Failure) -> Iterator[Fault]:
     def fails(trial: Trial) -> bool:
         return failure.is_like(trial.failure)
 
-    alone = (bench.run(bench.piece([n], graph.ends(n))) for n in _accused(graph, nodes, failure))
+    alone = map(bench.alone, _accused(graph, nodes, failure))
     if shown := next(filter(fails, alone), None):
         node, start = shown.piece.nodes[0], plain
     else:
@@ -62,7 +62,7 @@ def _others_like(
     failing = {
         other: trial
         for other in progress.track(alike, f"Trying each {graph.nodes[node].op_type}")
-        if fails(trial := bench.run(bench.piece([other], graph.ends(other))))
+        if fails(trial := bench.alone(other))
     }
     for other in progress.track(list(failing), "Trying each with its neighbours"):
         if not _running_company(bench, other, nodes, {node, *failing} - {other}):

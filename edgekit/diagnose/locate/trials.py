@@ -51,6 +51,9 @@ class Bench:
         outcome = targets.run(self.where, piece.model, piece.inputs, self.timeout, inner=inner)
         return self.trial(piece, outcome)
 
+    def alone(self, node: int) -> Trial:
+        return self.run(self.piece([node], self.baseline.graph.ends(node)))
+
     def trial(self, piece: Piece, outcome: Outcome) -> Trial:
         values = self.baseline.values
         wanted = [name for name in piece.outputs if name in values]
